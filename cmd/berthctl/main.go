@@ -1,0 +1,13 @@
+// Command berthctl is the operator's tool for Berth.
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/berth-cni/berth/internal/ctl"
+)
+
+func main() {
+	os.Exit(ctl.Run(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
