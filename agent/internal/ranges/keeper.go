@@ -1,0 +1,90 @@
+package ranges
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+const (
+	firstRetry = 200 * time.Millisecond
+	lastRetry  = 30 * time.Second
+)
+
+// Keeper calls a Source whenever there may be something for it to do.
+type Keeper struct {
+	source  Source
+	node    Node
+	log     *zap.Logger
+	wake    chan struct{}
+	failure atomic.Pointer[error] // nil once the source has succeeded
+}
+
+// NewKeeper returns a Keeper that is yet to be Run.
+func NewKeeper(source Source, node Node, log *zap.Logger) *Keeper {
+	k := &Keeper{source: source, node: node, log: log, wake: make(chan struct{}, 1)}
+	k.failure.Store(new(errors.New("the source has not answered yet")))
+	return k
+}
+
+// Wake has the source reconcile soon. It never blocks.
+func (k *Keeper) Wake() {
+	select {
+	case k.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Ready fails until the source has succeeded once. A later outage leaves the
+// node ready, because it goes on allocating from what it holds.
+func (k *Keeper) Ready() error {
+	if err := k.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Run reconciles until ctx ends.
+func (k *Keeper) Run(ctx context.Context) error {
+	retry := firstRetry
+	for ctx.Err() == nil {
+		again, err := k.source.Reconcile(ctx, k.node)
+		if err == nil || ctx.Err() != nil {
+			k.failure.Store(nil)
+			retry = firstRetry
+			wait(ctx, again, k.wake)
+			continue
+		}
+		if k.failure.Load() != nil {
+			k.failure.Store(&err)
+		}
+		pause := retry/2 + rand.N(retry/2)
+		retry = min(2*retry, lastRetry)
+		k.log.Warn("cannot reconcile this node's ranges", zap.Error(err), zap.Duration("retryIn", pause))
+		// Demand cuts a long pause short, but never so short that a burst of
+		// ADDs would hammer a source that is throttling.
+		quiet := min(pause, 2*time.Second)
+		wait(ctx, quiet, nil)
+		if pause > quiet {
+			wait(ctx, pause-quiet, k.wake)
+		}
+	}
+	return nil
+}
+
+// wait returns when ctx ends, wake fires, or a positive limit has passed.
+func wait(ctx context.Context, limit time.Duration, wake <-chan struct{}) {
+	var timeout <-chan time.Time
+	if limit > 0 {
+		timeout = time.After(limit)
+	}
+	select {
+	case <-ctx.Done():
+	case <-wake:
+	case <-timeout:
+	}
+}

@@ -1,0 +1,27 @@
+package agent
+
+import (
+	"context"
+	"io"
+
+	"github.com/berth-cni/berth/agent/internal/daemon"
+)
+
+// Run runs the agent with the given command line and environment until ctx
+// ends. Help goes to stdout and the log to stderr.
+func Run(ctx context.Context, args []string, getenv func(string) string, stdout, stderr io.Writer) error {
+	return daemon.Run(ctx, daemon.Process{Args: args, Getenv: getenv, Stdout: stdout, Stderr: stderr}, features())
+}
+
+// features lists what the agent does, in the order in which it is set up.
+func features() []daemon.Feature {
+	return []daemon.Feature{
+		// On any host.
+
+		// On Kubernetes.
+
+		// On EC2.
+
+		// Towards routers.
+	}
+}
