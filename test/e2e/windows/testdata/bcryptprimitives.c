@@ -1,0 +1,7 @@
+/* Go's runtime takes its randomness from this DLL, which Wine 8 does not have. */
+#include <windows.h>
+#include <ntsecapi.h>
+
+__declspec(dllexport) BOOL WINAPI ProcessPrng(PBYTE data, SIZE_T size) {
+	return RtlGenRandom(data, (ULONG)size);
+}
