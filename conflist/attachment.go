@@ -1,0 +1,44 @@
+package conflist
+
+import (
+	"crypto/sha256"
+	"encoding/base32"
+	"fmt"
+	"strings"
+)
+
+// An Attachment is one interface of one container on one network: the
+// identity that CNI gives to an endpoint and its lease.
+type Attachment struct {
+	Network     string `json:"network"`
+	ContainerID string `json:"containerID"`
+	IfName      string `json:"ifname"`
+}
+
+// KeyLength is the length of every Attachment.Key.
+const KeyLength = 10
+
+// Key is a short digest of the attachment, safe in link and file names. It is
+// a stored format: DEL finds by it what an earlier release made.
+func (a Attachment) Key() string {
+	sum := sha256.Sum256([]byte(a.Network + "\x00" + a.ContainerID + "\x00" + a.IfName))
+	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])[:KeyLength])
+}
+
+func (a Attachment) String() string {
+	return fmt.Sprintf("%q of container %s on network %s", a.IfName, a.ContainerID, a.Network)
+}
+
+// A Pod is the runtime's name for a container. Either part may be empty.
+type Pod struct {
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+	UID       string `json:"uid,omitempty"`
+}
+
+func (p Pod) String() string {
+	if p.Namespace == "" {
+		return p.Name
+	}
+	return p.Namespace + "/" + p.Name
+}

@@ -1,0 +1,228 @@
+// Package conflist parses and validates Berth's network configuration, once,
+// into netip values.
+package conflist
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"net/netip"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/types"
+	"github.com/containernetworking/cni/pkg/utils"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/berth-cni/berth/platform"
+)
+
+// MaxSize is the largest configuration that Berth reads, in bytes.
+const MaxSize = 1 << 20
+
+// The values of ipam.type that are not names of executables.
+const (
+	Embedded = "berth"
+	Agent    = "berthd"
+	AzureCNS = "azure-cns"
+)
+
+// A Config is Berth's entry of a conflist as a runtime hands it over.
+type Config struct {
+	CNIVersion string
+	Name       string
+	IPAM       IPAM
+	Request    Request
+
+	Master string
+	// MTU is zero when it follows the uplink's.
+	MTU                   int
+	IPMasq                bool
+	NonMasqueradeCIDRs    []netip.Prefix
+	SourceCheck           bool
+	LoopbackPorts         bool
+	ConflictProbe         time.Duration
+	StatusIgnoresFullPool bool
+	DNS                   types.DNS
+	LogFile               string
+	LogLevel              zapcore.Level
+
+	// PrevResult is nil when Berth is first in its chain.
+	PrevResult json.RawMessage
+	// Raw is the text that was parsed, for a delegate.
+	Raw []byte
+
+	keep keepKeys
+}
+
+// IPAM is the ipam section.
+type IPAM struct {
+	// Type is Embedded, Agent, AzureCNS or the name of a CNI IPAM executable.
+	Type  string
+	Mode  Mode
+	Pools []Pool
+	// Routes is nil when the defaults apply.
+	Routes  []Route
+	DataDir string
+}
+
+// pluginKeys is the configuration as it is written.
+type pluginKeys struct {
+	CNIVersion            string          `json:"cniVersion"`
+	Name                  string          `json:"name"`
+	IPAM                  ipamKeys        `json:"ipam"`
+	Master                string          `json:"master"`
+	MTU                   int             `json:"mtu"`
+	IPMasq                bool            `json:"ipMasq"`
+	NonMasqueradeCIDRs    []string        `json:"nonMasqueradeCIDRs"`
+	SourceCheck           *bool           `json:"sourceCheck"`
+	LoopbackPorts         *bool           `json:"loopbackPorts"`
+	ConflictProbe         string          `json:"conflictProbe"`
+	StatusIgnoresFullPool bool            `json:"statusIgnoresFullPool"`
+	DNS                   types.DNS       `json:"dns"`
+	LogFile               string          `json:"logFile"`
+	LogLevel              string          `json:"logLevel"`
+	RuntimeConfig         runtimeKeys     `json:"runtimeConfig"`
+	Args                  argsKeys        `json:"args"`
+	PrevResult            json.RawMessage `json:"prevResult"`
+	keepKeys
+}
+
+type ipamKeys struct {
+	Type    string      `json:"type"`
+	Mode    string      `json:"mode"`
+	Pools   []PoolSpec  `json:"pools"`
+	Routes  []routeKeys `json:"routes"`
+	DataDir string      `json:"dataDir"`
+}
+
+// Parse reads a plugin's configuration and its CNI_ARGS. The error, if any, is
+// an Errors. Even then the Config holds every key that was sound, so that a
+// typo cannot stop a clean-up.
+func Parse(data []byte, cniArgs string) (*Config, error) {
+	var p parser
+	var keys pluginKeys
+	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
+	decoded := p.decode(data, &keys)
+	undecodable := p.errs
+
+	config := &Config{
+		CNIVersion:            cmp.Or(strings.TrimSpace(keys.CNIVersion), "0.1.0"),
+		Name:                  p.networkName(keys.Name),
+		IPAM:                  p.ipam(keys.IPAM),
+		Request:               p.request(keys.RuntimeConfig, keys.Args, cniArgs),
+		Master:                p.master(keys.Master),
+		MTU:                   p.mtu(keys.MTU),
+		IPMasq:                keys.IPMasq,
+		NonMasqueradeCIDRs:    p.networks("nonMasqueradeCIDRs", keys.NonMasqueradeCIDRs),
+		SourceCheck:           keys.SourceCheck == nil || *keys.SourceCheck,
+		LoopbackPorts:         keys.LoopbackPorts == nil || *keys.LoopbackPorts,
+		ConflictProbe:         p.conflictProbe(keys.ConflictProbe),
+		StatusIgnoresFullPool: keys.StatusIgnoresFullPool,
+		DNS:                   keys.RuntimeConfig.dns(keys.DNS),
+		LogFile:               p.path("logFile", keys.LogFile),
+		LogLevel:              p.logLevel(keys.LogLevel),
+		Raw:                   data,
+		keep:                  keys.keepKeys,
+	}
+	if string(keys.PrevResult) != "null" {
+		config.PrevResult = keys.PrevResult
+	}
+	if !decoded {
+		return config, undecodable
+	}
+	return config, p.err()
+}
+
+// decode reports whether data is a JSON object at all. A value of the wrong
+// type is a mistake in one key, and the others are still filled in.
+func (p *parser) decode(data []byte, keys any) bool {
+	err := json.Unmarshal(data, keys)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		p.invalid(wrong.Field, "", "is %s, but must be %s", writtenValue(data, wrong), jsonName(wrong.Type))
+	} else if err != nil {
+		p.errs = append(p.errs, &Error{Kind: Undecodable, Key: "configuration", Problem: "not a JSON object: " + err.Error()})
+		return false
+	}
+	return true
+}
+
+func (p *parser) ipam(keys ipamKeys) IPAM {
+	ipam := IPAM{
+		Type:    strings.TrimSpace(keys.Type),
+		Mode:    p.mode(keys.Mode),
+		Routes:  p.routes(keys.Routes),
+		DataDir: cmp.Or(p.path("ipam.dataDir", keys.DataDir), platform.DataDir()),
+	}
+	switch builtIn := fold(keys.Type); builtIn {
+	case "", Embedded:
+		ipam.Type = Embedded
+		if ipam.Pools = p.pools("ipam.pools", keys.Pools); len(ipam.Pools) == 0 {
+			p.invalid("ipam.pools", "", `is empty; add a pool such as {"name": "pods", "addresses": ["10.88.0.0/24"]}, or set ipam.type`)
+		}
+	case Agent, AzureCNS:
+		ipam.Type = builtIn
+	case "dhcp":
+		p.unsupported("ipam.type", keys.Type, "DHCP cannot cross a routed link; use nodesubnet mode with a pool outside the DHCP server's range")
+	default:
+		if strings.ContainsAny(ipam.Type, `/\`) {
+			p.invalid("ipam.type", keys.Type, "must be the name of an executable in CNI_PATH, not a path")
+		}
+	}
+	return ipam
+}
+
+func (p *parser) networkName(name string) string {
+	if utils.ValidateNetworkName(name) != nil {
+		p.invalid("name", name, "a network needs a name of letters, digits, and after the first, '_', '.' or '-'")
+	}
+	return name
+}
+
+func (p *parser) master(name string) string {
+	name = strings.TrimSpace(name)
+	if strings.ContainsAny(name, "/\x00") {
+		p.invalid("master", name, "not a link's name")
+	}
+	return name
+}
+
+func (p *parser) mtu(mtu int) int {
+	if mtu != 0 && (mtu < 68 || mtu > 65535) {
+		p.invalid("mtu", strconv.Itoa(mtu), "must be from 68 to 65535, or left out to follow the uplink")
+	}
+	return mtu
+}
+
+const maxConflictProbe = 10 * time.Second
+
+func (p *parser) conflictProbe(text string) time.Duration {
+	if fold(text) == "" || fold(text) == "off" {
+		return 0
+	}
+	wait, err := time.ParseDuration(strings.ReplaceAll(fold(text), " ", ""))
+	if err != nil || wait < 0 || wait > maxConflictProbe {
+		p.invalid("conflictProbe", text, `must be a duration up to %s, such as "200ms"`, maxConflictProbe)
+	}
+	return wait
+}
+
+// path refuses a relative path, which would name another place for each caller.
+func (p *parser) path(key, text string) string {
+	if text = strings.TrimSpace(text); text != "" && !filepath.IsAbs(text) {
+		p.invalid(key, text, "must be an absolute path")
+		return ""
+	}
+	return text
+}
+
+func (p *parser) logLevel(text string) zapcore.Level {
+	level, err := zapcore.ParseLevel(fold(text))
+	if err != nil {
+		p.invalid("logLevel", text, "use debug, info, warn or error")
+	}
+	return level
+}

@@ -1,0 +1,83 @@
+package conflist
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Kind tells mistakes apart as far as CNI's error codes do.
+type Kind int
+
+// The kinds of mistake.
+const (
+	Invalid     Kind = iota // a value that makes no sense
+	Unsupported             // a key that Berth, or this system, cannot honour
+	Undecodable             // not JSON
+	BadArgs                 // a mistake in CNI_ARGS
+)
+
+// An Error is one mistake in a configuration.
+type Error struct {
+	Kind Kind
+	// Key is the mistake's place, such as ipam.pools[0].addresses[1].
+	Key string
+	// Value is what stood there, if that helps.
+	Value string
+	// Problem says what is wrong and what to do about it.
+	Problem string
+}
+
+// maxQuoted keeps a huge value from drowning the message about it.
+const maxQuoted = 120
+
+func (e *Error) Error() string {
+	if e.Value == "" {
+		return e.Key + ": " + e.Problem
+	}
+	return fmt.Sprintf("%s: %.*q: %s", e.Key, maxQuoted, e.Value, e.Problem)
+}
+
+// Errors is every mistake in a configuration.
+type Errors []*Error
+
+// maxListed bounds the mistakes in one message; Errors itself holds them all.
+const maxListed = 10
+
+func (e Errors) Error() string {
+	var texts []string
+	for _, err := range e[:min(len(e), maxListed)] {
+		texts = append(texts, err.Error())
+	}
+	if len(e) > maxListed {
+		texts = append(texts, fmt.Sprintf("and %d more", len(e)-maxListed))
+	}
+	return strings.Join(texts, "; ")
+}
+
+// Unwrap lets errors.As find the first *Error.
+func (e Errors) Unwrap() []error {
+	errs := make([]error, len(e))
+	for i, err := range e {
+		errs[i] = err
+	}
+	return errs
+}
+
+// A parser collects mistakes instead of stopping at the first, so that a user
+// sees them all and DEL can still use the keys that are sound.
+type parser struct{ errs Errors }
+
+func (p *parser) invalid(key, value, format string, args ...any) {
+	p.errs = append(p.errs, &Error{Invalid, key, value, fmt.Sprintf(format, args...)})
+}
+
+func (p *parser) unsupported(key, value, problem string) {
+	p.errs = append(p.errs, &Error{Unsupported, key, value, problem})
+}
+
+func (p *parser) err() error {
+	if len(p.errs) == 0 {
+		return nil
+	}
+	return p.errs
+}

@@ -1,0 +1,144 @@
+package conflist
+
+import (
+	"cmp"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/containernetworking/cni/pkg/types"
+)
+
+// The pod annotations that carry a request.
+const (
+	ipsAnnotation  = "berth.dev/ips"
+	poolAnnotation = "berth.dev/pool"
+)
+
+// A Request is what the runtime asks for on behalf of one container.
+type Request struct {
+	Pod   Pod
+	IPs   []netip.Addr
+	Pool  string
+	MAC   net.HardwareAddr
+	Ports []Port
+}
+
+type runtimeKeys struct {
+	IPs          []string          `json:"ips"`
+	MAC          string            `json:"mac"`
+	PortMappings []portKeys        `json:"portMappings"`
+	Annotations  map[string]string `json:"io.kubernetes.cri.pod-annotations"`
+	DNS          struct {
+		Servers  []string `json:"servers"`
+		Searches []string `json:"searches"`
+		Options  []string `json:"options"`
+	} `json:"dns"`
+}
+
+type argsKeys struct {
+	CNI struct {
+		IPs []string `json:"ips"`
+		MAC string   `json:"mac"`
+	} `json:"cni"`
+}
+
+// request gathers the forms of request. Where several are given, the first of
+// these wins: runtimeConfig, args, CNI_ARGS, pod annotations.
+func (p *parser) request(runtime runtimeKeys, args argsKeys, cniArgs string) Request {
+	env := p.cniArgs(cniArgs)
+	request := Request{
+		Pod:   Pod{Namespace: env["K8S_POD_NAMESPACE"], Name: env["K8S_POD_NAME"], UID: env["K8S_POD_UID"]},
+		Pool:  cmp.Or(env["POOL"], strings.TrimSpace(runtime.Annotations[poolAnnotation])),
+		Ports: p.ports(runtime.PortMappings),
+	}
+	for _, ips := range [][]netip.Addr{
+		p.ips("runtimeConfig.ips", runtime.IPs),
+		p.ips("args.cni.ips", args.CNI.IPs),
+		p.ips("CNI_ARGS IP", strings.Split(env["IP"], ",")),
+		p.ips("annotation "+ipsAnnotation, strings.FieldsFunc(runtime.Annotations[ipsAnnotation], separatesAddresses)),
+	} {
+		if request.IPs == nil {
+			request.IPs = ips
+		}
+	}
+	for _, mac := range []net.HardwareAddr{
+		p.mac("runtimeConfig.mac", runtime.MAC),
+		p.mac("args.cni.mac", args.CNI.MAC),
+		p.mac("CNI_ARGS MAC", env["MAC"]),
+	} {
+		if request.MAC == nil {
+			request.MAC = mac
+		}
+	}
+	for _, err := range p.errs {
+		if strings.HasPrefix(err.Key, "CNI_ARGS") {
+			err.Kind = BadArgs
+		}
+	}
+	return request
+}
+
+// separatesAddresses lets an annotation be a plain list or a JSON one.
+func separatesAddresses(r rune) bool { return strings.ContainsRune(", \t\r\n[]\"", r) }
+
+// cniArgs ignores unknown keys: they are meant for other plugins in the chain.
+func (p *parser) cniArgs(text string) map[string]string {
+	args := map[string]string{}
+	for _, pair := range each("", strings.Split(text, ";")) {
+		key, value, ok := strings.Cut(pair, "=")
+		key, value = strings.ToUpper(strings.TrimSpace(key)), strings.TrimSpace(value)
+		switch earlier := args[key]; {
+		case !ok:
+			p.invalid("CNI_ARGS", pair, "not KEY=VALUE; separate pairs with semicolons")
+		case key == "IP":
+			args[key] = earlier + "," + value
+		case (key == "POOL" || key == "MAC") && earlier != "" && !strings.EqualFold(earlier, value):
+			p.invalid("CNI_ARGS "+key, value, "is also given as %q; give it once", earlier)
+		default:
+			args[key] = value
+		}
+	}
+	return args
+}
+
+// ips drops prefix lengths: the pool decides the subnet.
+func (p *parser) ips(key string, items []string) []netip.Addr {
+	var addrs []netip.Addr
+	for _, text := range each(key, items) {
+		var addr netip.Addr
+		var ok bool
+		if strings.Contains(text, "/") {
+			var prefix netip.Prefix
+			prefix, ok = p.prefix(key, text)
+			addr = prefix.Addr()
+		} else {
+			addr, ok = p.addr(key, text)
+		}
+		if ok && !slices.Contains(addrs, addr) {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs
+}
+
+func (p *parser) mac(key, text string) net.HardwareAddr {
+	if text = strings.TrimSpace(text); text == "" {
+		return nil
+	}
+	mac, err := net.ParseMAC(text)
+	if err != nil || len(mac) != 6 || mac[0]&1 != 0 || slices.Max(mac) == 0 {
+		p.invalid(key, text, "not a unicast MAC address such as 02:00:00:00:00:01")
+		return nil
+	}
+	return mac
+}
+
+// dns prefers the runtime's settings, which are particular to the container.
+func (keys runtimeKeys) dns(configured types.DNS) types.DNS {
+	if dns := keys.DNS; len(dns.Servers)+len(dns.Searches)+len(dns.Options) > 0 {
+		return types.DNS{Nameservers: dns.Servers, Search: dns.Searches, Options: dns.Options}
+	}
+	return configured
+}

@@ -1,0 +1,166 @@
+package ipam
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/berth-cni/berth/conflist"
+)
+
+// An Uplink is the link that carries an address's traffic. It is zero on a
+// host that has none.
+type Uplink struct {
+	Name string
+	MTU  int
+	// Subnet is the link's subnet that holds the address, or else another of
+	// the same family.
+	Subnet  netip.Prefix
+	Gateway netip.Addr
+}
+
+// An UplinkFinder looks up the uplink for an address.
+type UplinkFinder func(netip.Addr) (Uplink, error)
+
+// Facts are a lease with its mode worked out. No driver sees a mode.
+type Facts struct {
+	Lease
+	// Uplinks has one entry for each address.
+	Uplinks []Uplink
+	MTU     int
+	// Announce says that the node answers for the addresses on their uplinks.
+	Announce bool
+	// Masquerade applies to traffic for anywhere but NoMasquerade.
+	Masquerade   bool
+	NoMasquerade []netip.Prefix
+	// Private closes the container to connections from off the node, except
+	// from Admit and through host ports.
+	Private bool
+	Admit   []netip.Prefix
+}
+
+const (
+	defaultMTU = 1500
+	minIPv6MTU = 1280
+)
+
+// Resolve turns the configuration and a backend's answer into plain facts.
+func Resolve(config *conflist.Config, lease Lease, find UplinkFinder) (Facts, error) {
+	mode := cmp.Or(lease.Mode, config.IPAM.Mode)
+	lease.Addresses = slices.Clone(lease.Addresses)
+	facts := Facts{
+		Lease:      lease,
+		Announce:   mode == conflist.NodeSubnet,
+		Masquerade: mode == conflist.Overlay || config.IPMasq,
+		Private:    mode == conflist.Overlay,
+	}
+	for i := range facts.Addresses {
+		address := &facts.Addresses[i]
+		uplink, err := find(address.Addr)
+		if err != nil {
+			return Facts{}, err
+		}
+		if err := address.place(mode, uplink); err != nil {
+			return Facts{}, err
+		}
+		facts.Uplinks = append(facts.Uplinks, uplink)
+	}
+	if facts.Masquerade {
+		facts.NoMasquerade = slices.Concat(lease.Ranges, config.NonMasqueradeCIDRs)
+	}
+	if facts.Private && lease.Fabric {
+		facts.Admit = lease.Ranges
+	}
+	if len(config.DNS.Nameservers)+len(config.DNS.Search)+len(config.DNS.Options) > 0 || config.DNS.Domain != "" {
+		facts.DNS = config.DNS
+	}
+	facts.Routes = routes(config, lease)
+	var err error
+	facts.MTU, err = facts.mtu(config.MTU)
+	return facts, err
+}
+
+// place fills in the subnet and gateway that the mode gives an address.
+func (a *Address) place(mode conflist.Mode, uplink Uplink) error {
+	onUplink := uplink.Subnet.Contains(a.Addr)
+	if onUplink {
+		// The LAN's gateway is a real router, not an address for the node to take.
+		a.SpareGateway = false
+	}
+	if mode == conflist.NodeSubnet {
+		if !onUplink {
+			return outsideUplink("ipam", a.Addr.String(), uplink)
+		}
+		a.Subnet, a.Gateway = uplink.Subnet, cmp.Or(a.Gateway, uplink.Gateway)
+	}
+	if !a.Subnet.IsValid() {
+		a.Subnet = netip.PrefixFrom(a.Addr, a.Addr.BitLen())
+	}
+	return nil
+}
+
+// CheckPools refuses nodesubnet pools that reach outside the uplink's subnet.
+func CheckPools(config conflist.IPAM, find UplinkFinder) error {
+	if config.Mode != conflist.NodeSubnet {
+		return nil
+	}
+	var uplink Uplink
+	for _, pool := range config.Pools {
+		for _, entry := range pool.Entries {
+			from, to := entry.Range.From(), entry.Range.To()
+			if !uplink.Subnet.Contains(from) {
+				var err error
+				if uplink, err = find(from); err != nil {
+					return err
+				}
+			}
+			if !uplink.Subnet.Contains(from) || !uplink.Subnet.Contains(to) {
+				return outsideUplink(fmt.Sprintf("ipam.pools %q", pool.Name), entry.String(), uplink)
+			}
+		}
+	}
+	return nil
+}
+
+func outsideUplink(key, value string, uplink Uplink) error {
+	problem := fmt.Sprintf("lies outside %s, the subnet of uplink %s", uplink.Subnet, uplink.Name)
+	if !uplink.Subnet.IsValid() {
+		problem = "lies in the subnet of no uplink"
+	}
+	return &conflist.Error{Key: key, Value: value, Problem: problem +
+		"; nodesubnet mode needs addresses from the node's own subnet, so change them, master or ipam.mode"}
+}
+
+// routes returns the container's routes in the families that it has.
+func routes(config *conflist.Config, lease Lease) []conflist.Route {
+	chosen := lease.Routes
+	if chosen == nil {
+		chosen = config.IPAM.Routes
+	}
+	if chosen == nil {
+		everywhere := []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
+		for _, dst := range slices.Concat(lease.Ranges, everywhere) {
+			chosen = append(chosen, conflist.Route{Dst: dst})
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(chosen), func(route conflist.Route) bool {
+		return !slices.ContainsFunc(lease.Addresses, func(a Address) bool { return a.Addr.Is4() == route.Dst.Addr().Is4() })
+	})
+}
+
+func (f Facts) mtu(configured int) (int, error) {
+	mtu := configured
+	if configured == 0 {
+		for _, uplink := range f.Uplinks {
+			if uplink.MTU > 0 && (mtu == 0 || uplink.MTU < mtu) {
+				mtu = uplink.MTU
+			}
+		}
+		mtu = cmp.Or(mtu, defaultMTU) - f.TunnelOverhead
+	}
+	if mtu < minIPv6MTU && slices.ContainsFunc(f.Addrs(), netip.Addr.Is6) {
+		return 0, &conflist.Error{Key: "mtu", Value: fmt.Sprint(mtu), Problem: fmt.Sprintf("IPv6 needs at least %d; raise it or the uplink's", minIPv6MTU)}
+	}
+	return mtu, nil
+}

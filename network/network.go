@@ -1,0 +1,60 @@
+// Package network defines the portable endpoint and the drivers that make it
+// real: a routed veth on Linux, an HNS endpoint on Windows.
+package network
+
+import (
+	"context"
+	"net/netip"
+)
+
+// A Driver makes and removes single endpoints. It keeps no state: it derives an
+// endpoint's name from its owner, and the object itself records that owner.
+// The caller keeps calls for one endpoint from overlapping.
+type Driver interface {
+	// Vacant fails with ErrAttached if the endpoint or its interface exists,
+	// and with ErrSandbox if the sandbox cannot take one. It changes nothing.
+	Vacant(ctx context.Context, endpoint Endpoint) error
+	// Attach makes the endpoint and returns it as built. It fails with an
+	// *InUseError if an address or port is taken. After any failure the caller
+	// calls Detach.
+	Attach(ctx context.Context, endpoint Endpoint) (Endpoint, error)
+	// Detach removes all that is left of an endpoint. It needs only Key and
+	// Owner, and uses what else is set. An ErrNotFound is returned only after
+	// everything else has been removed.
+	Detach(ctx context.Context, endpoint Endpoint) error
+	// Check fails, naming the fault, on whatever would break the traffic of an
+	// endpoint as Attach returned it.
+	Check(ctx context.Context, endpoint Endpoint) error
+	// Find returns what the system records of the endpoint with this Key and
+	// Owner. It fails with ErrNotFound if that is gone, or its sandbox is.
+	Find(ctx context.Context, endpoint Endpoint) (Endpoint, error)
+}
+
+// A Host is a driver's view of the whole node.
+type Host interface {
+	// List returns every endpoint of Berth's as the system records it, and the
+	// remnants of those that are gone. It is too slow for the ADD path.
+	List(ctx context.Context) ([]Endpoint, error)
+	// Uplink finds the link that carries an address's traffic: master if that
+	// is set, else the link whose subnet holds it, else the default route's.
+	Uplink(master string, addr netip.Addr) (Uplink, error)
+	// Ready fails if no endpoint could be attached, and with ErrNeedsRestore if
+	// Restore has to run first.
+	Ready(ctx context.Context) error
+	// Restore puts back what the host has lost of these live endpoints, and the
+	// rules that all share. It disturbs nothing that is intact.
+	Restore(ctx context.Context, live []Endpoint) error
+	// Reset removes what endpoints share, once they are all gone.
+	Reset(ctx context.Context) error
+}
+
+// An Uplink is the link that carries an address's traffic. It is zero on a
+// host that has none.
+type Uplink struct {
+	Name string
+	MTU  int
+	// Subnet is the link's subnet that holds the address, or else another of
+	// the same family.
+	Subnet  netip.Prefix
+	Gateway netip.Addr
+}

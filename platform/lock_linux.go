@@ -1,0 +1,26 @@
+package platform
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// lockByte takes an open-file-description lock, which, unlike a POSIX record
+// lock, also keeps two goroutines of one process apart.
+func lockByte(file *os.File, offset int64, block bool) error {
+	command := unix.F_OFD_SETLK
+	if block {
+		command = unix.F_OFD_SETLKW
+	}
+	for {
+		err := unix.FcntlFlock(file.Fd(), command, &unix.Flock_t{Type: unix.F_WRLCK, Start: offset, Len: 1})
+		switch {
+		case errors.Is(err, unix.EAGAIN):
+			return ErrBusy
+		case !errors.Is(err, unix.EINTR):
+			return err
+		}
+	}
+}

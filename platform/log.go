@@ -1,0 +1,26 @@
+package platform
+
+import (
+	"io"
+	"path/filepath"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"gopkg.in/natefinch/lumberjack.v2"
+)
+
+const logMegabytes = 10
+
+// NewLogger returns a JSON logger that appends to a size-capped file, by
+// default berth.log in LogDir. A log that cannot be written fails nothing.
+func NewLogger(path string, level zapcore.Level) *zap.Logger {
+	if path == "" {
+		path = filepath.Join(LogDir(), "berth.log")
+	}
+	encoding := zap.NewProductionEncoderConfig()
+	encoding.EncodeTime = zapcore.RFC3339NanoTimeEncoder
+	encoding.EncodeDuration = zapcore.StringDurationEncoder
+	file := &lumberjack.Logger{Filename: path, MaxSize: logMegabytes, MaxBackups: 2}
+	core := zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.AddSync(file), level)
+	return zap.New(core, zap.ErrorOutput(zapcore.AddSync(io.Discard)))
+}
