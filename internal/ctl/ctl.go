@@ -57,6 +57,7 @@ func newRoot() *cobra.Command {
 	completeFlag(root, "output", string(formatTable), string(formatJSON))
 
 	root.AddCommand(
+		planCommand(opts),
 		versionCommand(opts),
 	)
 	return root

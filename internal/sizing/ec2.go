@@ -39,7 +39,7 @@ func (e EC2) Targets() (targets Targets, blockSize int) {
 	case e.Prefixes:
 		targets.WarmBlocks = e.WarmPrefixes
 		return targets, PrefixSize
-	case e.WarmIPs > 0 || e.MinimumIPs > 0:
+	case !e.FillsENIs():
 		return targets, 1
 	case e.WarmENIs == 0:
 		// No spare interface: the next one is filled when the last address is taken.
@@ -48,6 +48,9 @@ func (e EC2) Targets() (targets Targets, blockSize int) {
 		return Targets{WarmBlocks: e.WarmENIs}, max(1, e.Slots-1)
 	}
 }
+
+// FillsENIs reports whether the node takes and returns single addresses a whole interface at a time.
+func (e EC2) FillsENIs() bool { return !e.Prefixes && e.WarmIPs == 0 && e.MinimumIPs == 0 }
 
 // SlotSize returns how many addresses one slot of an interface gives.
 func (e EC2) SlotSize() int {
