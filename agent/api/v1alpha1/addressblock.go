@@ -1,0 +1,78 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// AddressBlockSpec says which node holds which addresses.
+type AddressBlockSpec struct {
+	// CIDR is the block. A block of one address may lie inside another node's block, and then overrides it.
+	// +kubebuilder:validation:MaxLength=49
+	// +kubebuilder:validation:XValidation:rule="isCIDR(self) && string(cidr(self).masked()) == self",message="must be a CIDR in canonical form"
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cidr cannot change"
+	CIDR string `json:"cidr"`
+
+	// Node owns the addresses. Only that node changes this, or deletes the block while the Node exists.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Node string `json:"node"`
+
+	// Pool is the AddressPool that the block was claimed from. The block may outlive it.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Pool string `json:"pool"`
+
+	// Mode is the pool's, kept here so that routes outlive the pool.
+	// +kubebuilder:validation:Enum=podsubnet;nodesubnet;overlay
+	Mode string `json:"mode"`
+
+	// Fixed marks an address that a pod asked for. It goes to no other pod.
+	// +optional
+	Fixed bool `json:"fixed,omitempty"`
+
+	// WantedBy is a node that waits for this one address. The owner hands it over once no pod has it.
+	// +optional
+	WantedBy string `json:"wantedBy,omitempty"`
+
+	// CededBy is the UID of the block around this one, written by that block's owner once it has let the address go.
+	// +optional
+	CededBy types.UID `json:"cededBy,omitempty"`
+}
+
+// AddressBlockStatus is what the leading agent reports of a block.
+type AddressBlockStatus struct {
+	// OrphanedAt is when the owner's Node was found deleted. The grace period runs from here.
+	// +optional
+	OrphanedAt *metav1.Time `json:"orphanedAt,omitempty"`
+}
+
+// AddressBlock is a node's claim on part of a pool. Its name is derived from
+// its CIDR, so of two nodes that claim it the API server admits one.
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=berth
+// +kubebuilder:selectablefield:JSONPath=`.spec.node`
+// +kubebuilder:selectablefield:JSONPath=`.spec.pool`
+// +kubebuilder:printcolumn:name="CIDR",type=string,JSONPath=`.spec.cidr`
+// +kubebuilder:printcolumn:name="Node",type=string,JSONPath=`.spec.node`
+// +kubebuilder:printcolumn:name="Pool",type=string,JSONPath=`.spec.pool`
+// +kubebuilder:printcolumn:name="Fixed",type=boolean,JSONPath=`.spec.fixed`
+// +kubebuilder:printcolumn:name="Orphaned",type=date,JSONPath=`.status.orphanedAt`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type AddressBlock struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec AddressBlockSpec `json:"spec"`
+	// +optional
+	Status AddressBlockStatus `json:"status,omitzero"`
+}
+
+// AddressBlockList is a list of blocks.
+// +kubebuilder:object:root=true
+type AddressBlockList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []AddressBlock `json:"items"`
+}

@@ -1,0 +1,178 @@
+package v1alpha1
+
+import (
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// ConditionReady says whether a resource is in use and, if it is not, why.
+const ConditionReady = "Ready"
+
+// PoolUse says who gets a pool's addresses.
+// +kubebuilder:validation:Enum=Pods;Services
+type PoolUse string
+
+// The uses of a pool.
+const (
+	UsePods     PoolUse = "Pods"
+	UseServices PoolUse = "Services"
+)
+
+// AddressRange is a CIDR, an inclusive range "start-end", or one address.
+// +kubebuilder:validation:MaxLength=100
+// +kubebuilder:validation:XValidation:rule="self.contains('-') ? (self.split('-').size() == 2 && isIP(self.split('-')[0].trim()) && isIP(self.split('-')[1].trim())) : (isCIDR(self.trim()) || isIP(self.trim()))",message="must be a CIDR (192.0.2.0/24), a range (192.0.2.10-192.0.2.20) or an address"
+// +kubebuilder:validation:XValidation:rule="!self.contains('-') || self.split('-')[0].contains(':') == self.split('-')[1].contains(':')",message="both ends of a range must be of one family"
+// +kubebuilder:validation:XValidation:rule="!self.matches('^ *([0-9]{1,3}[.]){3}[0-9]{1,3} *- *([0-9]{1,3}[.]){3}[0-9]{1,3} *$') || [self.replace(' ', '').replace('-', '.').split('.')].all(o, ((int(o[0]) * 256 + int(o[1])) * 256 + int(o[2])) * 256 + int(o[3]) <= ((int(o[4]) * 256 + int(o[5])) * 256 + int(o[6])) * 256 + int(o[7]))",message="a range must not end before it starts"
+type AddressRange string
+
+// AddressPoolSpec has the keys of a conflist's pool, and those that say how
+// nodes share it.
+// +kubebuilder:validation:XValidation:rule="self.use == 'Pods' || !(has(self.nodeSelectors) || has(self.warmIPTarget) || has(self.minimumIPTarget))",message="nodeSelectors, warmIPTarget and minimumIPTarget are for pools of Pods; an advertisement selects the nodes for Services"
+type AddressPoolSpec struct {
+	// Addresses are CIDRs and inclusive start-end ranges, of either family.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=64
+	Addresses []AddressRange `json:"addresses"`
+
+	// Exclude lists addresses, CIDRs and ranges that are never handed out.
+	// +kubebuilder:validation:MaxItems=256
+	// +optional
+	Exclude []AddressRange `json:"exclude,omitempty"`
+
+	// Use is Pods, or Services for those of type LoadBalancer.
+	// +kubebuilder:default=Pods
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="use cannot change: make another pool"
+	// +optional
+	Use PoolUse `json:"use,omitempty"`
+
+	// AutoAssign, when false, keeps the pool for those who ask for it or for one of its addresses.
+	// +kubebuilder:default=true
+	// +optional
+	AutoAssign *bool `json:"autoAssign,omitempty"`
+
+	// AvoidBuggyIPs skips IPv4 addresses that end in .0 or .255.
+	// +optional
+	AvoidBuggyIPs bool `json:"avoidBuggyIPs,omitempty"`
+
+	// Namespaces limits the pool to these namespaces. Empty means all.
+	// +kubebuilder:validation:MaxItems=1024
+	// +kubebuilder:validation:items:MaxLength=63
+	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	// +optional
+	Namespaces []string `json:"namespaces,omitempty"`
+
+	// Subnet is the network that the addresses lie in.
+	// +kubebuilder:validation:MaxLength=49
+	// +kubebuilder:validation:XValidation:rule="isCIDR(self)",message="must be a CIDR"
+	// +optional
+	Subnet string `json:"subnet,omitempty"`
+
+	// Gateway is that network's router. It is never handed out.
+	// +kubebuilder:validation:MaxLength=45
+	// +kubebuilder:validation:XValidation:rule="isIP(self)",message="must be an address"
+	// +optional
+	Gateway string `json:"gateway,omitempty"`
+
+	// Mode says how the world reaches pods: podsubnet, nodesubnet or overlay.
+	// +kubebuilder:default=podsubnet
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.lowerAscii() in ['podsubnet', 'nodesubnet', 'overlay', 'v4overlay', 'dualstackoverlay']",message="must be podsubnet, nodesubnet or overlay"
+	// +kubebuilder:validation:XValidation:rule="self.lowerAscii() == oldSelf.lowerAscii()",message="mode cannot change under running pods: make another pool"
+	// +optional
+	Mode string `json:"mode,omitempty"`
+
+	// BlockSize is how many addresses a node claims at a time, in either family.
+	// A change applies to new blocks.
+	// +kubebuilder:default=32
+	// +kubebuilder:validation:XValidation:rule="self in [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024]",message="must be a number of addresses, a power of two from 1 to 1024 (64 for a /26)"
+	// +optional
+	BlockSize int32 `json:"blockSize,omitempty"`
+
+	// NodeSelectors limits the pool to nodes that match any of them. Empty means all.
+	// +kubebuilder:validation:MaxItems=32
+	// +optional
+	NodeSelectors []metav1.LabelSelector `json:"nodeSelectors,omitempty"`
+
+	// WarmIPTarget is how many free addresses of each family a node keeps ready.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=65536
+	// +optional
+	WarmIPTarget *int32 `json:"warmIPTarget,omitempty"`
+
+	// MinimumIPTarget is how many addresses of each family, used or free, a node holds at least.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=65536
+	// +optional
+	MinimumIPTarget *int32 `json:"minimumIPTarget,omitempty"`
+}
+
+// PoolUsage counts a pool's addresses. In a pool of Pods an address is assigned
+// once a node has claimed it. Counts saturate at the largest int64.
+type PoolUsage struct {
+	// +optional
+	AssignedIPv4 int64 `json:"assignedIPv4"`
+	// +optional
+	AvailableIPv4 int64 `json:"availableIPv4"`
+	// +optional
+	AssignedIPv6 int64 `json:"assignedIPv6"`
+	// +optional
+	AvailableIPv6 int64 `json:"availableIPv6"`
+}
+
+// Waiter is a node with a pod that waits for an address no block is left for.
+type Waiter struct {
+	Node string `json:"node"`
+	// +kubebuilder:validation:Enum=IPv4;IPv6
+	Family string `json:"family"`
+}
+
+// AddressPoolStatus is what the agents report of a pool.
+type AddressPoolStatus struct {
+	PoolUsage `json:",inline"`
+
+	// Waiting asks the other nodes for addresses. The node that removes an entry gives.
+	// +optional
+	Waiting []Waiter `json:"waiting,omitempty"`
+
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// AddressPool is a set of addresses for the cluster's pods or Services.
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=berth
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Use",type=string,JSONPath=`.spec.use`
+// +kubebuilder:printcolumn:name="Mode",type=string,JSONPath=`.spec.mode`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Assigned-v4",type=integer,JSONPath=`.status.assignedIPv4`
+// +kubebuilder:printcolumn:name="Available-v4",type=integer,JSONPath=`.status.availableIPv4`
+// +kubebuilder:printcolumn:name="Assigned-v6",type=integer,JSONPath=`.status.assignedIPv6`
+// +kubebuilder:printcolumn:name="Available-v6",type=integer,JSONPath=`.status.availableIPv6`
+// +kubebuilder:printcolumn:name="Addresses",type=string,JSONPath=`.spec.addresses`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type AddressPool struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec AddressPoolSpec `json:"spec"`
+	// +optional
+	Status AddressPoolStatus `json:"status,omitzero"`
+}
+
+// Ready reports whether the pool, as it now stands, was found valid and clear of the others.
+func (p *AddressPool) Ready() bool {
+	ready := meta.FindStatusCondition(p.Status.Conditions, ConditionReady)
+	return ready != nil && ready.Status == metav1.ConditionTrue && ready.ObservedGeneration == p.Generation
+}
+
+// AddressPoolList is a list of pools.
+// +kubebuilder:object:root=true
+type AddressPoolList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []AddressPool `json:"items"`
+}

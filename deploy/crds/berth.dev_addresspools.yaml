@@ -1,0 +1,368 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: addresspools.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: AddressPool
+    listKind: AddressPoolList
+    plural: addresspools
+    singular: addresspool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.use
+      name: Use
+      type: string
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.assignedIPv4
+      name: Assigned-v4
+      type: integer
+    - jsonPath: .status.availableIPv4
+      name: Available-v4
+      type: integer
+    - jsonPath: .status.assignedIPv6
+      name: Assigned-v6
+      type: integer
+    - jsonPath: .status.availableIPv6
+      name: Available-v6
+      type: integer
+    - jsonPath: .spec.addresses
+      name: Addresses
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: AddressPool is a set of addresses for the cluster's pods or Services.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: |-
+              AddressPoolSpec has the keys of a conflist's pool, and those that say how
+              nodes share it.
+            properties:
+              addresses:
+                description: Addresses are CIDRs and inclusive start-end ranges, of
+                  either family.
+                items:
+                  description: AddressRange is a CIDR, an inclusive range "start-end",
+                    or one address.
+                  maxLength: 100
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be a CIDR (192.0.2.0/24), a range (192.0.2.10-192.0.2.20)
+                      or an address
+                    rule: 'self.contains(''-'') ? (self.split(''-'').size() == 2 &&
+                      isIP(self.split(''-'')[0].trim()) && isIP(self.split(''-'')[1].trim()))
+                      : (isCIDR(self.trim()) || isIP(self.trim()))'
+                  - message: both ends of a range must be of one family
+                    rule: '!self.contains(''-'') || self.split(''-'')[0].contains('':'')
+                      == self.split(''-'')[1].contains('':'')'
+                  - message: a range must not end before it starts
+                    rule: '!self.matches(''^ *([0-9]{1,3}[.]){3}[0-9]{1,3} *- *([0-9]{1,3}[.]){3}[0-9]{1,3}
+                      *$'') || [self.replace('' '', '''').replace(''-'', ''.'').split(''.'')].all(o,
+                      ((int(o[0]) * 256 + int(o[1])) * 256 + int(o[2])) * 256 + int(o[3])
+                      <= ((int(o[4]) * 256 + int(o[5])) * 256 + int(o[6])) * 256 +
+                      int(o[7]))'
+                maxItems: 64
+                minItems: 1
+                type: array
+              autoAssign:
+                default: true
+                description: AutoAssign, when false, keeps the pool for those who
+                  ask for it or for one of its addresses.
+                type: boolean
+              avoidBuggyIPs:
+                description: AvoidBuggyIPs skips IPv4 addresses that end in .0 or
+                  .255.
+                type: boolean
+              blockSize:
+                default: 32
+                description: |-
+                  BlockSize is how many addresses a node claims at a time, in either family.
+                  A change applies to new blocks.
+                format: int32
+                type: integer
+                x-kubernetes-validations:
+                - message: must be a number of addresses, a power of two from 1 to
+                    1024 (64 for a /26)
+                  rule: self in [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024]
+              exclude:
+                description: Exclude lists addresses, CIDRs and ranges that are never
+                  handed out.
+                items:
+                  description: AddressRange is a CIDR, an inclusive range "start-end",
+                    or one address.
+                  maxLength: 100
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be a CIDR (192.0.2.0/24), a range (192.0.2.10-192.0.2.20)
+                      or an address
+                    rule: 'self.contains(''-'') ? (self.split(''-'').size() == 2 &&
+                      isIP(self.split(''-'')[0].trim()) && isIP(self.split(''-'')[1].trim()))
+                      : (isCIDR(self.trim()) || isIP(self.trim()))'
+                  - message: both ends of a range must be of one family
+                    rule: '!self.contains(''-'') || self.split(''-'')[0].contains('':'')
+                      == self.split(''-'')[1].contains('':'')'
+                  - message: a range must not end before it starts
+                    rule: '!self.matches(''^ *([0-9]{1,3}[.]){3}[0-9]{1,3} *- *([0-9]{1,3}[.]){3}[0-9]{1,3}
+                      *$'') || [self.replace('' '', '''').replace(''-'', ''.'').split(''.'')].all(o,
+                      ((int(o[0]) * 256 + int(o[1])) * 256 + int(o[2])) * 256 + int(o[3])
+                      <= ((int(o[4]) * 256 + int(o[5])) * 256 + int(o[6])) * 256 +
+                      int(o[7]))'
+                maxItems: 256
+                type: array
+              gateway:
+                description: Gateway is that network's router. It is never handed
+                  out.
+                maxLength: 45
+                type: string
+                x-kubernetes-validations:
+                - message: must be an address
+                  rule: isIP(self)
+              minimumIPTarget:
+                description: MinimumIPTarget is how many addresses of each family,
+                  used or free, a node holds at least.
+                format: int32
+                maximum: 65536
+                minimum: 0
+                type: integer
+              mode:
+                default: podsubnet
+                description: 'Mode says how the world reaches pods: podsubnet, nodesubnet
+                  or overlay.'
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be podsubnet, nodesubnet or overlay
+                  rule: self.lowerAscii() in ['podsubnet', 'nodesubnet', 'overlay',
+                    'v4overlay', 'dualstackoverlay']
+                - message: 'mode cannot change under running pods: make another pool'
+                  rule: self.lowerAscii() == oldSelf.lowerAscii()
+              namespaces:
+                description: Namespaces limits the pool to these namespaces. Empty
+                  means all.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 1024
+                type: array
+              nodeSelectors:
+                description: NodeSelectors limits the pool to nodes that match any
+                  of them. Empty means all.
+                items:
+                  description: |-
+                    A label selector is a label query over a set of resources. The result of matchLabels and
+                    matchExpressions are ANDed. An empty label selector matches all objects. A null
+                    label selector matches no objects.
+                  properties:
+                    matchExpressions:
+                      description: matchExpressions is a list of label selector requirements.
+                        The requirements are ANDed.
+                      items:
+                        description: |-
+                          A label selector requirement is a selector that contains values, a key, and an operator that
+                          relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies
+                              to.
+                            type: string
+                          operator:
+                            description: |-
+                              operator represents a key's relationship to a set of values.
+                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: |-
+                              values is an array of string values. If the operator is In or NotIn,
+                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                              the values array must be empty. This array is replaced during a strategic
+                              merge patch.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                      type: object
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 32
+                type: array
+              subnet:
+                description: Subnet is the network that the addresses lie in.
+                maxLength: 49
+                type: string
+                x-kubernetes-validations:
+                - message: must be a CIDR
+                  rule: isCIDR(self)
+              use:
+                default: Pods
+                description: Use is Pods, or Services for those of type LoadBalancer.
+                enum:
+                - Pods
+                - Services
+                type: string
+                x-kubernetes-validations:
+                - message: 'use cannot change: make another pool'
+                  rule: self == oldSelf
+              warmIPTarget:
+                description: WarmIPTarget is how many free addresses of each family
+                  a node keeps ready.
+                format: int32
+                maximum: 65536
+                minimum: 0
+                type: integer
+            required:
+            - addresses
+            type: object
+            x-kubernetes-validations:
+            - message: nodeSelectors, warmIPTarget and minimumIPTarget are for pools
+                of Pods; an advertisement selects the nodes for Services
+              rule: self.use == 'Pods' || !(has(self.nodeSelectors) || has(self.warmIPTarget)
+                || has(self.minimumIPTarget))
+          status:
+            description: AddressPoolStatus is what the agents report of a pool.
+            properties:
+              assignedIPv4:
+                format: int64
+                type: integer
+              assignedIPv6:
+                format: int64
+                type: integer
+              availableIPv4:
+                format: int64
+                type: integer
+              availableIPv6:
+                format: int64
+                type: integer
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              waiting:
+                description: Waiting asks the other nodes for addresses. The node
+                  that removes an entry gives.
+                items:
+                  description: Waiter is a node with a pod that waits for an address
+                    no block is left for.
+                  properties:
+                    family:
+                      enum:
+                      - IPv4
+                      - IPv6
+                      type: string
+                    node:
+                      type: string
+                  required:
+                  - family
+                  - node
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
