@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/berth-cni/berth/agent/internal/daemon"
+	"github.com/berth-cni/berth/agent/internal/watch"
 )
 
 const (
@@ -81,7 +82,7 @@ func (f *Feature) NewSchedule(kind string, gap time.Duration, sender Sender) *Sc
 	}
 	return &Schedule{
 		interval: f.interval, gap: gap, sender: sender, metrics: metrics, log: f.log,
-		wake: make(chan struct{}, 1), entries: map[Target]*entry{},
+		wake: watch.NewSignal(), entries: map[Target]*entry{},
 	}
 }
 

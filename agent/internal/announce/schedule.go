@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/berth-cni/berth/agent/internal/watch"
 )
 
 // Target is an address and the index of the link on which it is announced.
@@ -34,7 +36,7 @@ type Schedule struct {
 	sender   Sender
 	metrics  scheduleMetrics
 	log      *zap.Logger
-	wake     chan struct{}
+	wake     watch.Signal
 
 	mu      sync.Mutex
 	entries map[Target]*entry
@@ -62,7 +64,7 @@ func (s *Schedule) Announce(t Target) {
 	e := s.entry(t)
 	e.first, e.fails = true, 0
 	s.enqueue(e, 0)
-	s.poke()
+	s.wake.Raise()
 }
 
 // Adopt adds a target that has just been announced by someone else.
@@ -71,7 +73,7 @@ func (s *Schedule) Adopt(t Target) {
 	defer s.mu.Unlock()
 	if s.entries[t] == nil {
 		s.repeat(s.entry(t), true)
-		s.poke()
+		s.wake.Raise()
 	}
 }
 
@@ -83,7 +85,7 @@ func (s *Schedule) Forget(t Target) {
 		s.dequeue(e)
 		delete(s.entries, t)
 		s.metrics.addresses.Set(float64(len(s.entries)))
-		s.poke()
+		s.wake.Raise()
 	}
 }
 
@@ -91,26 +93,18 @@ func (s *Schedule) Forget(t Target) {
 // timer and no socket.
 func (s *Schedule) Run(ctx context.Context) error {
 	defer s.sender.Close()
-	for {
-		var timer <-chan time.Time
-		wake := s.wake
-		switch sent, next := s.sendDue(); {
-		case sent:
-			timer, wake = time.After(s.gap), nil
-		case next > 0:
-			timer = time.After(next)
-		default:
-			if err := s.sender.Close(); err != nil {
-				s.log.Warn("cannot close the announcement sockets", zap.Error(err))
-			}
+	for ctx.Err() == nil {
+		sent, next := s.sendDue()
+		if sent {
+			watch.Sleep(ctx, s.gap)
+			continue
 		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-timer:
-		case <-wake:
+		if next == 0 {
+			_ = s.sender.Close() // nothing was left to send
 		}
+		s.wake.Wait(ctx, next)
 	}
+	return nil
 }
 
 // sendDue sends the announcement that is most overdue, or else says how long
@@ -175,13 +169,6 @@ func (s *Schedule) enqueue(e *entry, after time.Duration) {
 func (s *Schedule) dequeue(e *entry) {
 	if e.index >= 0 {
 		heap.Remove(&s.queue, e.index)
-	}
-}
-
-func (s *Schedule) poke() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
 	}
 }
 

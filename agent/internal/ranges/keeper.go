@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/berth-cni/berth/agent/internal/watch"
 )
 
 const (
@@ -20,24 +22,19 @@ type Keeper struct {
 	source  Source
 	node    Node
 	log     *zap.Logger
-	wake    chan struct{}
+	wake    watch.Signal
 	failure atomic.Pointer[error] // nil once the source has succeeded
 }
 
 // NewKeeper returns a Keeper that is yet to be Run.
 func NewKeeper(source Source, node Node, log *zap.Logger) *Keeper {
-	k := &Keeper{source: source, node: node, log: log, wake: make(chan struct{}, 1)}
+	k := &Keeper{source: source, node: node, log: log, wake: watch.NewSignal()}
 	k.failure.Store(new(errors.New("the source has not answered yet")))
 	return k
 }
 
 // Wake has the source reconcile soon. It never blocks.
-func (k *Keeper) Wake() {
-	select {
-	case k.wake <- struct{}{}:
-	default:
-	}
-}
+func (k *Keeper) Wake() { k.wake.Raise() }
 
 // Ready fails until the source has succeeded once. A later outage leaves the
 // node ready, because it goes on allocating from what it holds.
@@ -56,7 +53,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 		if err == nil || ctx.Err() != nil {
 			k.failure.Store(nil)
 			retry = firstRetry
-			wait(ctx, again, k.wake)
+			k.wake.Wait(ctx, again)
 			continue
 		}
 		if k.failure.Load() != nil {
@@ -68,23 +65,10 @@ func (k *Keeper) Run(ctx context.Context) error {
 		// Demand cuts a long pause short, but never so short that a burst of
 		// ADDs would hammer a source that is throttling.
 		quiet := min(pause, 2*time.Second)
-		wait(ctx, quiet, nil)
+		watch.Sleep(ctx, quiet)
 		if pause > quiet {
-			wait(ctx, pause-quiet, k.wake)
+			k.wake.Wait(ctx, pause-quiet)
 		}
 	}
 	return nil
-}
-
-// wait returns when ctx ends, wake fires, or a positive limit has passed.
-func wait(ctx context.Context, limit time.Duration, wake <-chan struct{}) {
-	var timeout <-chan time.Time
-	if limit > 0 {
-		timeout = time.After(limit)
-	}
-	select {
-	case <-ctx.Done():
-	case <-wake:
-	case <-timeout:
-	}
 }

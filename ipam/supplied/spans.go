@@ -1,0 +1,90 @@
+package supplied
+
+import (
+	"fmt"
+	"slices"
+
+	"go4.org/netipx"
+
+	"github.com/berth-cni/berth/conflist"
+	"github.com/berth-cni/berth/ipam/pool"
+)
+
+// A Share is a Pool in the terms of the pool arithmetic.
+type Share struct {
+	Pool
+	// Whole is the pool on every node. Its entries are the node's ranges if the
+	// Pool has no Addresses.
+	Whole conflist.Pool
+	// Mode is empty where the conflist decides.
+	Mode conflist.Mode
+
+	all []pool.Span
+}
+
+// Shares parses the supply's pools.
+func (s Supply) Shares() ([]Share, error) {
+	shares := make([]Share, len(s.Pools))
+	for i, p := range s.Pools {
+		var err error
+		if shares[i], err = p.share(); err != nil {
+			return nil, fmt.Errorf("pool %q: %w", p.Name, err)
+		}
+	}
+	return shares, nil
+}
+
+func (s Supply) validate() error {
+	_, err := s.Shares()
+	return err
+}
+
+func (p Pool) share() (share Share, err error) {
+	share.Pool = p
+	if i := slices.IndexFunc(p.Ranges, func(r Range) bool { return !r.Addresses.IsValid() }); i >= 0 {
+		return share, fmt.Errorf("range %d has no addresses", i)
+	}
+	if p.Mode != "" {
+		if share.Mode, err = conflist.ParseMode(p.Mode); err != nil {
+			return share, err
+		}
+	}
+	if len(p.Addresses) == 0 {
+		share.Whole = conflist.Pool{Name: p.Name, AutoAssign: !p.RequestOnly, Namespaces: p.Namespaces}
+		for _, r := range p.Ranges {
+			share.Whole.Entries = append(share.Whole.Entries, conflist.Entry{Range: r.Addresses})
+			share.all = append(share.all, pool.Span{Range: r.Addresses, Pool: p.Name, AvoidBuggy: p.AvoidBuggyIPs})
+		}
+		return share, nil
+	}
+	parsed, err := conflist.ParsePools("pool", conflist.PoolSpec{
+		Name: p.Name, Addresses: p.Addresses, Exclude: p.Exclude,
+		AutoAssign: new(!p.RequestOnly), AvoidBuggyIPs: p.AvoidBuggyIPs, Namespaces: p.Namespaces,
+	})
+	if err != nil {
+		return share, err
+	}
+	share.Whole, share.all = parsed[0], pool.Spans(parsed[0])
+	return share, nil
+}
+
+// Spans returns the addresses of r that the pool's rules allow, in the bands
+// that they have in the whole pool.
+func (s Share) Spans(r Range) []pool.Span {
+	var spans []pool.Span
+	for _, span := range s.all {
+		if !span.Range.Overlaps(r.Addresses) {
+			continue
+		}
+		from, to := span.Range.From(), span.Range.To()
+		if from.Less(r.Addresses.From()) {
+			from = r.Addresses.From()
+		}
+		if r.Addresses.To().Less(to) {
+			to = r.Addresses.To()
+		}
+		span.Range = netipx.IPRangeFrom(from, to)
+		spans = append(spans, span)
+	}
+	return spans
+}
