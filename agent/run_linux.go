@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 
+	"github.com/berth-cni/berth/agent/internal/cluster"
 	"github.com/berth-cni/berth/agent/internal/daemon"
 )
 
@@ -15,10 +16,12 @@ func Run(ctx context.Context, args []string, getenv func(string) string, stdout,
 
 // features lists what the agent does, in the order in which it is set up.
 func features() []daemon.Feature {
+	kube := &cluster.Feature{}
 	return []daemon.Feature{
 		// On any host.
 
 		// On Kubernetes.
+		kube,
 
 		// On EC2.
 
