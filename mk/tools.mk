@@ -1,13 +1,21 @@
-# The reference plugins and cnitool, at the versions that go.mod pins.
-CNI_TOOLS := $(CURDIR)/.cache/cni
+.PHONY: deps demo e2e bench bench-plugin
 
-.PHONY: deps cni-tools e2e
-
-deps: ## Install every program that the tests need
+# Install the programs that the tests need.
+deps:
 	test/install.sh
 
-cni-tools:
-	go build -o $(CNI_TOOLS)/ $$(go list tool | grep ^github.com/containernetworking/)
+# Attach containers with cnitool in throwaway namespaces, showing each step.
+demo:
+	@go test -C test/demo -count=1
 
-e2e: deps build cni-tools ## Run real container runtimes, Kubernetes and routers (needs root)
+# Run real container runtimes, Kubernetes and routers. Needs root.
+e2e: deps build
 	go test -tags e2e -count=1 -p 1 -timeout 15m ./test/e2e/...
+
+bench: bench-plugin
+
+# BENCH takes the flags of test/bench: make bench-plugin BENCH='-run ipv4'
+bench-plugin:
+	test/install.sh base bench
+	@mkdir -p .cache
+	go run ./test/bench -json .cache/bench.json $(BENCH)

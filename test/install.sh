@@ -2,7 +2,7 @@
 # Installs the programs that a group of tests needs. With all of them present
 # it does nothing, so it needs root and a network only the first time.
 #
-#   test/install.sh [GROUP...]    (default: every group)
+#   test/install.sh [GROUP...]    (default: every group outside test/packages/release)
 #
 # test/packages/GROUP.apt lists Debian packages. GROUP.conda lists conda-forge
 # packages, whose programs go to .cache/conda/GROUP/bin.
@@ -39,7 +39,7 @@ from_conda() {
 }
 
 # shellcheck disable=SC2046 # one word a group
-[ $# -gt 0 ] || set -- $(find test/packages -type f | sed 's|.*/||; s|\.[a-z]*$||' | sort -u)
+[ $# -gt 0 ] || set -- $(find test/packages -maxdepth 1 -type f | sed 's|.*/||; s|\.[a-z]*$||' | sort -u)
 
 debs=
 for group; do
