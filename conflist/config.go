@@ -37,6 +37,9 @@ type Config struct {
 	IPAM       IPAM
 	Request    Request
 
+	// CNSURL is where AzureCNS answers, with no slash at the end.
+	CNSURL string
+
 	Master string
 	// MTU is zero when it follows the uplink's.
 	MTU                   int
@@ -89,6 +92,7 @@ type pluginKeys struct {
 	Args                  argsKeys        `json:"args"`
 	PrevResult            json.RawMessage `json:"prevResult"`
 	keepKeys
+	azureKeys
 }
 
 type ipamKeys struct {
@@ -114,6 +118,7 @@ func Parse(data []byte, cniArgs string) (*Config, error) {
 		Name:                  p.networkName(keys.Name),
 		IPAM:                  p.ipam(keys.IPAM),
 		Request:               p.request(keys.RuntimeConfig, keys.Args, cniArgs),
+		CNSURL:                p.azure(keys.azureKeys),
 		Master:                p.master(keys.Master),
 		MTU:                   p.mtu(keys.MTU),
 		IPMasq:                keys.IPMasq,

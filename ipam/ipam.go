@@ -60,7 +60,9 @@ type Lease struct {
 	TunnelOverhead int
 	// Fabric says that the other nodes' containers arrive by the uplink, so
 	// that overlay mode has to admit Ranges from there.
-	Fabric       bool
+	Fabric bool
+	// Nodes are the subnets of the other nodes, which a Fabric admits too.
+	Nodes        []netip.Prefix
 	Translations []Translation
 }
 

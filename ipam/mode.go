@@ -70,7 +70,7 @@ func Resolve(config *conflist.Config, lease Lease, find UplinkFinder) (Facts, er
 		facts.NoMasquerade = slices.Concat(lease.Ranges, config.NonMasqueradeCIDRs)
 	}
 	if facts.Private && lease.Fabric {
-		facts.Admit = lease.Ranges
+		facts.Admit = slices.Concat(lease.Ranges, lease.Nodes)
 	}
 	if len(config.DNS.Nameservers)+len(config.DNS.Search)+len(config.DNS.Options) > 0 || config.DNS.Domain != "" {
 		facts.DNS = config.DNS

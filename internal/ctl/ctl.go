@@ -8,6 +8,8 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+
+	"github.com/berth-cni/berth/platform"
 )
 
 // errReported fails a command whose output has already said what is wrong.
@@ -42,7 +44,7 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "berthctl",
 		Short:         "Inspect, check and mend Berth on this node",
-		Version:       buildVersion().Version,
+		Version:       platform.Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}

@@ -2,9 +2,10 @@ package ctl
 
 import (
 	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/berth-cni/berth/platform"
 )
 
 type versionReport struct {
@@ -13,21 +14,13 @@ type versionReport struct {
 	Platform string `json:"platform"`
 }
 
-func buildVersion() versionReport {
-	report := versionReport{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		report.Version = info.Main.Version
-	}
-	return report
-}
-
 func versionCommand(opts *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
 		Short: "Print the version of berthctl",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			report := buildVersion()
+			report := versionReport{Version: platform.Version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 			return opts.print(cmd, report, func(p *page) {
 				p.linef("berthctl %s (%s, %s)", report.Version, report.Go, report.Platform)
 			})

@@ -1,0 +1,91 @@
+package conflist
+
+import (
+	"encoding/json"
+	"net/url"
+	"strconv"
+	"strings"
+)
+
+// AzureVNetIPAM is the ipam.type of Azure's older IPAM executable, which needs no CNS.
+const AzureVNetIPAM = "azure-vnet-ipam"
+
+const defaultCNSURL = "http://localhost:10090"
+
+// azureKeys are those of Azure's own plugin, so that its conflists work with only type changed.
+type azureKeys struct {
+	CNSURL        string `json:"cnsurl"`
+	Datapath      string `json:"mode"`
+	ExecutionMode string `json:"executionMode"`
+	// RouteViaHost asks for what a routed link does with every address.
+	RouteViaHost []string `json:"ipsToRouteViaHost"`
+
+	// These ask for features that Berth lacks.
+	MultiTenancy          bool     `json:"multiTenancy"`
+	SNATOnHost            bool     `json:"enableSnatOnHost"`
+	ExactPodName          bool     `json:"enableExactMatchForPodName"`
+	InfraAddressSpace     string   `json:"infraVnetAddressSpace"`
+	DualNetworkNamespaces []string `json:"podNamespaceForDualNetwork"`
+	IPv6Mode              string   `json:"ipv6Mode"`
+
+	// These tune machinery that Berth does not have, and mean nothing to it.
+	Bridge              json.RawMessage `json:"bridge"`
+	LogTarget           json.RawMessage `json:"logTarget"`
+	ServiceCIDRs        json.RawMessage `json:"serviceCidrs"`
+	VNetCIDRs           json.RawMessage `json:"vnetCidrs"`
+	DisableHairpin      json.RawMessage `json:"disableHairpinOnHostInterface"`
+	DisableIPTablesLock json.RawMessage `json:"disableIPTableLock"`
+	DisableAsyncDelete  json.RawMessage `json:"disableAsyncDelete"`
+}
+
+// azure checks Azure's keys and returns the address of CNS.
+func (p *parser) azure(keys azureKeys) string {
+	const singleTenant = "Berth gives a pod one interface in the node's own virtual network, with no multi-tenancy or secondary NICs; remove the key, or keep azure-vnet"
+
+	switch fold(keys.Datapath) {
+	case "", "transparent", "bridge":
+	case string(PodSubnet), string(NodeSubnet), string(Overlay), "v4overlay", "dualstackoverlay":
+		p.invalid("mode", keys.Datapath, "belongs inside ipam; move it to ipam.mode")
+	default:
+		p.unsupported("mode", keys.Datapath, "only transparent and bridge are accepted: "+singleTenant)
+	}
+	switch fold(keys.ExecutionMode) {
+	case "", "default", "v4swift":
+	default:
+		p.unsupported("executionMode", keys.ExecutionMode, "only default and v4swift are accepted; remove the key, or keep azure-vnet")
+	}
+	for _, key := range []struct{ name, value, unset string }{
+		{"multiTenancy", strconv.FormatBool(keys.MultiTenancy), "false"},
+		{"enableSnatOnHost", strconv.FormatBool(keys.SNATOnHost), "false"},
+		{"enableExactMatchForPodName", strconv.FormatBool(keys.ExactPodName), "false"},
+		{"infraVnetAddressSpace", keys.InfraAddressSpace, ""},
+		{"podNamespaceForDualNetwork", strings.Join(keys.DualNetworkNamespaces, " "), ""},
+	} {
+		if strings.TrimSpace(key.value) != key.unset {
+			p.unsupported(key.name, key.value, singleTenant)
+		}
+	}
+	if fold(keys.IPv6Mode) != "" {
+		p.unsupported("ipv6Mode", keys.IPv6Mode, "for dual stack, remove the key and use azure-cns in overlay mode")
+	}
+	for place, text := range each("ipsToRouteViaHost", keys.RouteViaHost) {
+		p.addr(place, text)
+	}
+	return p.cnsURL(keys.CNSURL)
+}
+
+// cnsURL is empty after a mistake: the default could be some other service.
+func (p *parser) cnsURL(text string) string {
+	if strings.TrimSpace(text) == "" {
+		return defaultCNSURL
+	}
+	u, err := url.Parse(strings.TrimSpace(text))
+	if err == nil && u.Port() != "" {
+		_, err = strconv.ParseUint(u.Port(), 10, 16)
+	}
+	if err != nil || u.Scheme != "http" || u.Hostname() == "" || u.User != nil || u.RawQuery+u.Fragment != "" {
+		p.invalid("cnsurl", text, "must be a plain HTTP address such as %s", defaultCNSURL)
+		return ""
+	}
+	return "http://" + u.Host + strings.TrimRight(u.EscapedPath(), "/")
+}
