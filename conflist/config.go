@@ -67,6 +67,8 @@ type IPAM struct {
 	Type  string
 	Mode  Mode
 	Pools []Pool
+	// PoolSpecs is Pools as written, which is the form that is stored.
+	PoolSpecs []PoolSpec
 	// Routes is nil when the defaults apply.
 	Routes  []Route
 	DataDir string
@@ -164,7 +166,7 @@ func (p *parser) ipam(keys ipamKeys) IPAM {
 	}
 	switch builtIn := fold(keys.Type); builtIn {
 	case "", Embedded:
-		ipam.Type = Embedded
+		ipam.Type, ipam.PoolSpecs = Embedded, keys.Pools
 		if ipam.Pools = p.pools("ipam.pools", keys.Pools); len(ipam.Pools) == 0 {
 			p.invalid("ipam.pools", "", `is empty; add a pool such as {"name": "pods", "addresses": ["10.88.0.0/24"]}, or set ipam.type`)
 		}

@@ -1,0 +1,165 @@
+// Package delegate leases addresses from any CNI IPAM executable.
+package delegate
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/invoke"
+	"github.com/containernetworking/cni/pkg/types"
+	current "github.com/containernetworking/cni/pkg/types/100"
+	"go4.org/netipx"
+
+	"github.com/berth-cni/berth/conflist"
+	"github.com/berth-cni/berth/ipam"
+)
+
+// callLimit bounds one run of the delegate, which may talk to a remote service.
+const callLimit = 90 * time.Second
+
+// A Backend is an ipam.Backend that runs the executable named by ipam.type.
+type Backend struct {
+	Config *conflist.Config
+	// Path, Sandbox and Args are CNI_PATH, CNI_NETNS and CNI_ARGS.
+	Path, Sandbox, Args string
+}
+
+// Lease implements ipam.Backend.
+func (b *Backend) Lease(ctx context.Context, request ipam.Request) (ipam.Lease, error) {
+	if request.Pool != "" {
+		return ipam.Lease{}, fmt.Errorf("%w: pool %q was asked for, but ipam.type %q has no named pools", ipam.ErrRefused, request.Pool, b.Config.IPAM.Type)
+	}
+	lease, err := b.add(ctx, request)
+	// Delegates have no code for a full pool, so any failure might be one.
+	if err != nil && request.Reclaim() {
+		if err = b.Release(ctx, request.Owner); err == nil {
+			lease, err = b.add(ctx, request)
+		}
+	}
+	for _, addr := range request.IPs {
+		if err == nil && !slices.Contains(lease.Addrs(), addr) {
+			err = fmt.Errorf("%w: address %s was asked for, but ipam.type %q gave %v", ipam.ErrRefused, addr, b.Config.IPAM.Type, lease.Addrs())
+		}
+	}
+	return lease, err
+}
+
+func (b *Backend) add(ctx context.Context, request ipam.Request) (ipam.Lease, error) {
+	var result *current.Result
+	err := b.run(ctx, "ADD", request.Owner, func(ctx context.Context, path string, args *invoke.Args) error {
+		answer, err := invoke.ExecPluginWithResult(ctx, path, b.Config.Raw, args, nil)
+		if err == nil {
+			result, err = current.NewResultFromResult(answer)
+		}
+		return err
+	})
+	if err != nil {
+		return ipam.Lease{}, err
+	}
+	return b.leaseOf(result)
+}
+
+func (b *Backend) leaseOf(result *current.Result) (ipam.Lease, error) {
+	lease := ipam.Lease{DNS: result.DNS}
+	var routes []conflist.Route
+	for _, ip := range result.IPs {
+		prefix, ok := netipx.FromStdIPNet(&ip.Address)
+		if !ok {
+			return ipam.Lease{}, fmt.Errorf("ipam.type %q gave the unusable address %s", b.Config.IPAM.Type, &ip.Address)
+		}
+		gateway, _ := netipx.FromStdIP(ip.Gateway)
+		lease.Addresses = append(lease.Addresses, ipam.Address{Addr: prefix.Addr(), Subnet: prefix.Masked(), Gateway: gateway, SpareGateway: gateway.IsValid()})
+		if subnet := prefix.Masked(); !subnet.IsSingleIP() && subnet.Bits() > 0 && !slices.Contains(lease.Ranges, subnet) {
+			lease.Ranges, routes = append(lease.Ranges, subnet), append(routes, conflist.Route{Dst: subnet})
+		}
+	}
+	if len(lease.Addresses) == 0 {
+		return ipam.Lease{}, fmt.Errorf("ipam.type %q gave no address; check its keys under ipam", b.Config.IPAM.Type)
+	}
+	given := b.Config.IPAM.Routes
+	if len(result.Routes) > 0 {
+		given = ipam.RoutesOf(result.Routes)
+	}
+	if given != nil {
+		// IPAM plugins expect their subnets to be routed without being listed.
+		lease.Routes = append(routes, given...)
+	}
+	return lease, nil
+}
+
+// Release implements ipam.Backend.
+func (b *Backend) Release(ctx context.Context, owner conflist.Attachment) error {
+	return b.call(ctx, "DEL", owner, b.Config.Raw)
+}
+
+// Check implements ipam.Backend.
+func (b *Backend) Check(ctx context.Context, owner conflist.Attachment, _ []netip.Addr) error {
+	if err := b.call(ctx, "CHECK", owner, b.Config.Raw); err != nil {
+		return fmt.Errorf("lease: %w", err)
+	}
+	return nil
+}
+
+// Collect implements ipam.Backend. The delegate gets the list under both of its
+// names, and it is the caller's list: that also spares ADDs in flight.
+func (b *Backend) Collect(ctx context.Context, keep []conflist.Attachment) error {
+	listed := []types.GCAttachment{}
+	for _, attachment := range keep {
+		listed = append(listed, types.GCAttachment{ContainerID: attachment.ContainerID, IfName: attachment.IfName})
+	}
+	list, err := json.Marshal(listed)
+	if err != nil {
+		return err
+	}
+	var keys map[string]json.RawMessage
+	if err := json.Unmarshal(b.Config.Raw, &keys); err != nil {
+		return err
+	}
+	keys["cni.dev/valid-attachments"], keys["cni.dev/attachments"] = list, list
+	config, err := json.Marshal(keys)
+	if err != nil {
+		return err
+	}
+	return optional(b.call(ctx, "GC", conflist.Attachment{}, config))
+}
+
+// Status implements ipam.Backend.
+func (b *Backend) Status(ctx context.Context, _ ipam.Request) error {
+	return optional(b.call(ctx, "STATUS", conflist.Attachment{}, b.Config.Raw))
+}
+
+// optional forgives a delegate that is older than the verb.
+func optional(err error) error {
+	if refusal, ok := errors.AsType[*types.Error](err); ok && strings.Contains(refusal.Msg, "unknown CNI_COMMAND") {
+		return nil
+	}
+	return err
+}
+
+func (b *Backend) call(ctx context.Context, verb string, owner conflist.Attachment, config []byte) error {
+	return b.run(ctx, verb, owner, func(ctx context.Context, path string, args *invoke.Args) error {
+		return invoke.ExecPluginWithoutResult(ctx, path, config, args, nil)
+	})
+}
+
+func (b *Backend) run(ctx context.Context, verb string, owner conflist.Attachment, exec func(context.Context, string, *invoke.Args) error) error {
+	name := b.Config.IPAM.Type
+	path, err := invoke.FindInPath(name, filepath.SplitList(b.Path))
+	if err != nil {
+		return &conflist.Error{Key: "ipam.type", Value: name, Problem: fmt.Sprintf("no such executable in CNI_PATH %q; install it, or use berth, berthd or azure-cns", b.Path)}
+	}
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	args := &invoke.Args{Command: verb, ContainerID: owner.ContainerID, IfName: owner.IfName, NetNS: b.Sandbox, PluginArgsStr: b.Args, Path: b.Path}
+	if err := exec(ctx, path, args); err != nil {
+		return fmt.Errorf("%s %s: %w", name, verb, err)
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime/debug"
+	"syscall"
+
+	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/berth-cni/berth/platform"
+)
+
+// A Tx is one transaction on the index.
+type Tx struct {
+	bolt *bolt.Tx
+	// Foreign says that the leases were made in another network namespace, so
+	// that their endpoints cannot be seen from this one.
+	Foreign bool
+}
+
+// withIndex opens the index for one transaction. bbolt meets a damaged file
+// with a panic or, if it was cut short, a memory fault; both become errDamaged.
+func withIndex(path string, write bool, work func(*Tx) error) (err error) {
+	if info, err := os.Stat(path); !write && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
+		return errUnseeded
+	}
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", errDamaged, cause)
+		}
+	}()
+	db, err := bolt.Open(path, 0o600, &bolt.Options{
+		ReadOnly:   !write,
+		NoSync:     !platform.EndpointsOutliveBoot,
+		NoGrowSync: !platform.EndpointsOutliveBoot,
+		// bbolt's lock matters only after the lock file was unlinked.
+		Timeout: lockWait,
+	})
+	if err != nil {
+		return openError(path, err)
+	}
+	defer db.Close()
+
+	tx := &Tx{}
+	if tx.bolt, err = db.Begin(write); err != nil {
+		return err
+	}
+	defer func() { _ = tx.bolt.Rollback() }()
+	if err := work(tx); err != nil || !write {
+		return err
+	}
+	return tx.bolt.Commit()
+}
+
+// openError blames the file for every failure that is not the system's.
+func openError(path string, err error) error {
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return fmt.Errorf("%s: %w", path, platform.ErrBusy)
+	}
+	if _, system := errors.AsType[syscall.Errno](err); system {
+		return fmt.Errorf("open the lease index: %w", err)
+	}
+	return fmt.Errorf("%w: %w", errDamaged, err)
+}
+
+// checkpoint commits what has been done and carries on.
+func (tx *Tx) checkpoint() error {
+	db := tx.bolt.DB()
+	if err := tx.bolt.Commit(); err != nil {
+		return err
+	}
+	next, err := db.Begin(true)
+	if err == nil {
+		tx.bolt = next
+	}
+	return err
+}

@@ -1,0 +1,128 @@
+// Package store is the node's index of leases. The kernel is the truth: an
+// index that is missing or damaged is rebuilt from the live endpoints.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/berth-cni/berth/platform"
+)
+
+// The files of a store's folder.
+const (
+	IndexFile = "leases.db"
+	LockFile  = "lock"
+)
+
+// lockWait bounds the wait for a lock that each holder keeps for a millisecond.
+const lockWait = 20 * time.Second
+
+var (
+	// ErrNewerFormat reports stored data that only a later release can read.
+	ErrNewerFormat = errors.New("was written in a newer format; install the release that wrote it, or a later one")
+	// ErrForeign reports a store whose endpoints this process cannot see.
+	ErrForeign = errors.New("belongs to another network namespace, from outside which every lease looks dead; run this inside that namespace")
+
+	// errDamaged reports an index that has to be thrown away.
+	errDamaged = errors.New("damaged")
+	// errUnseeded reports an index that has yet to learn of the live endpoints.
+	errUnseeded = errors.New("not yet built")
+)
+
+// A Store is the index in one folder. It holds no file between transactions.
+type Store struct {
+	Dir string
+	// Live returns a lease for each endpoint on the host, for a rebuild.
+	Live func(context.Context) ([]Lease, error)
+	// Visitor makes Update fail with ErrForeign outside the network namespace
+	// that made the leases. The plugin is no visitor: it runs where the
+	// endpoints are, so it takes the store over.
+	Visitor bool
+}
+
+// Update runs change in a transaction, which it commits unless change fails.
+// The store is locked meanwhile, so change must not wait for anything. It runs
+// again if the index turns out to be damaged.
+func (s *Store) Update(ctx context.Context, change func(*Tx) error) error {
+	return s.transact(ctx, access{write: true}, change)
+}
+
+// View is Update for reading. It writes only if the index needs a rebuild.
+func (s *Store) View(ctx context.Context, read func(*Tx) error) error {
+	return s.transact(ctx, access{}, read)
+}
+
+// Lock takes one of the named locks that the store's users share.
+func (s *Store) Lock(ctx context.Context, name string, wait time.Duration) (*platform.Lock, error) {
+	path := filepath.Join(s.Dir, LockFile)
+	lock, err := platform.Acquire(ctx, path, name, wait)
+	if !errors.Is(err, os.ErrNotExist) {
+		return lock, err
+	}
+	if err := platform.MakePrivateDir(s.Dir); err != nil {
+		return nil, fmt.Errorf("create ipam.dataDir: %w", err)
+	}
+	return platform.Acquire(ctx, path, name, wait)
+}
+
+// access says how to open the index.
+type access struct {
+	write bool
+	// seed adopts live into an index that has not been built.
+	seed bool
+	live []Lease
+}
+
+func (s *Store) transact(ctx context.Context, how access, work func(*Tx) error) error {
+	const attempts = 3
+	for attempt := 1; ; attempt++ {
+		err := s.locked(ctx, how, work)
+		if !errors.Is(err, errDamaged) && !errors.Is(err, errUnseeded) {
+			return err
+		}
+		if attempt == attempts {
+			return fmt.Errorf("lease store %s: %w", s.Dir, err)
+		}
+		// Listing endpoints is slow, so it happens with the lock released. One
+		// that goes meanwhile leaves a dead lease, and one that comes claims
+		// its lease again when its ADD ends.
+		live, err := s.Live(ctx)
+		if err != nil {
+			return fmt.Errorf("rebuild lease store %s: %w", s.Dir, err)
+		}
+		how = access{write: true, seed: true, live: live}
+	}
+}
+
+func (s *Store) locked(ctx context.Context, how access, work func(*Tx) error) error {
+	// bbolt has a lock of its own, but polls for it every 50 ms.
+	lock, err := s.Lock(ctx, "index", lockWait)
+	if err != nil {
+		return err
+	}
+	defer lock.Release()
+	path := filepath.Join(s.Dir, IndexFile)
+	err = withIndex(path, how.write, func(tx *Tx) error {
+		if err := s.admit(tx, how); err != nil {
+			return fmt.Errorf("lease store %s %w", s.Dir, err)
+		}
+		if how.seed {
+			// The rebuild is worth keeping even if the work then fails.
+			if err := tx.checkpoint(); err != nil {
+				return err
+			}
+		}
+		return work(tx)
+	})
+	if errors.Is(err, errDamaged) {
+		if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return fmt.Errorf("remove the damaged lease index: %w", err)
+		}
+	}
+	return err
+}
