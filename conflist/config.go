@@ -9,6 +9,7 @@ import (
 	"errors"
 	"net/netip"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -52,6 +53,7 @@ type Config struct {
 	DNS                   types.DNS
 	LogFile               string
 	LogLevel              zapcore.Level
+	HNS                   HNS
 
 	// PrevResult is nil when Berth is first in its chain.
 	PrevResult json.RawMessage
@@ -109,6 +111,12 @@ type ipamKeys struct {
 // an Errors. Even then the Config holds every key that was sound, so that a
 // typo cannot stop a clean-up.
 func Parse(data []byte, cniArgs string) (*Config, error) {
+	return ParseFor(runtime.GOOS, data, cniArgs)
+}
+
+// ParseFor is Parse as a node of another system, "linux" or "windows", would
+// do it, except that paths must still suit this one.
+func ParseFor(goos string, data []byte, cniArgs string) (*Config, error) {
 	var p parser
 	var keys pluginKeys
 	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
@@ -138,6 +146,7 @@ func Parse(data []byte, cniArgs string) (*Config, error) {
 	if string(keys.PrevResult) != "null" {
 		config.PrevResult = keys.PrevResult
 	}
+	p.fitSystem(goos, keys, config)
 	if !decoded {
 		return config, undecodable
 	}

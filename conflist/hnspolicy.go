@@ -75,9 +75,9 @@ func policyKinds() []policyKind {
 	return kinds
 }
 
-// ParseHNSPolicy reads an endpoint policy in either form: Type with Settings,
+// parseHNSPolicy reads an endpoint policy in either form: Type with Settings,
 // or the flat form of the first HNS API, whose settings stand beside Type.
-func ParseHNSPolicy(value json.RawMessage) (HNSPolicy, error) {
+func parseHNSPolicy(value json.RawMessage) (HNSPolicy, error) {
 	var flat policyObject
 	if json.Unmarshal(value, &flat) != nil || flat == nil {
 		return HNSPolicy{}, errors.New("a policy is an object with a Type")

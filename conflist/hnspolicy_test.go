@@ -49,7 +49,7 @@ var badPolicies = []struct{ in, want string }{
 
 func TestHNSPolicyIsTranslated(t *testing.T) {
 	for _, c := range goodPolicies {
-		got, err := ParseHNSPolicy([]byte(c.in))
+		got, err := parseHNSPolicy([]byte(c.in))
 		if err != nil || got.Type != c.kind || string(got.Settings) != c.settings {
 			t.Errorf("%s\n got %s %s, %v\nwant %s %s", c.in, got.Type, got.Settings, err, c.kind, c.settings)
 		}
@@ -58,7 +58,7 @@ func TestHNSPolicyIsTranslated(t *testing.T) {
 
 func TestBadHNSPolicyIsExplained(t *testing.T) {
 	for _, c := range badPolicies {
-		if _, err := ParseHNSPolicy([]byte(c.in)); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := parseHNSPolicy([]byte(c.in)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.in, err, c.want)
 		}
 	}
@@ -73,7 +73,7 @@ func FuzzHNSPolicy(f *testing.F) {
 		f.Add([]byte(c.in))
 	}
 	f.Fuzz(func(t *testing.T, in []byte) {
-		first, err := ParseHNSPolicy(in)
+		first, err := parseHNSPolicy(in)
 		if err != nil {
 			return
 		}
@@ -81,7 +81,7 @@ func FuzzHNSPolicy(f *testing.F) {
 		if err != nil {
 			t.Fatalf("%s gave settings that are not JSON: %v", in, err)
 		}
-		second, err := ParseHNSPolicy(v2)
+		second, err := parseHNSPolicy(v2)
 		if err != nil || second.Type != first.Type || string(second.Settings) != string(first.Settings) {
 			t.Fatalf("%s gave %s, which reads back as %s %s, %v", in, v2, second.Type, second.Settings, err)
 		}

@@ -75,7 +75,7 @@ func (System) Detach(namespaceID, endpointID string) error {
 func named(name string) shim.HostComputeQuery {
 	query := shim.HostComputeQuery{SchemaVersion: shim.V2SchemaVersion()}
 	if name != "" {
-		filter, _ := json.Marshal(struct{ Name string }{name}) //nolint:errchkjson // a string always encodes
+		filter, _ := json.Marshal(struct{ Name string }{name}) // a string always encodes
 		query.Filter = string(filter)
 	}
 	return query
@@ -128,7 +128,7 @@ func translate(err error) error {
 	code := General
 	if refusal, ok := errors.AsType[*shim.HcnError](err); ok {
 		if errno, ok := errors.AsType[syscall.Errno](refusal.Err); ok {
-			code = Code(errno) //nolint:gosec // an HRESULT has 32 bits
+			code = Code(errno)
 		}
 	} else if errors.As(err, new(shim.NamespaceNotFoundError)) {
 		code = ElementMissing

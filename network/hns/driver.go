@@ -1,0 +1,185 @@
+// Package hns is the Windows driver: one endpoint for each attachment, on an
+// L2Bridge network of the Host Network Service.
+//
+// Only New and the adapter list need Windows. The rest works on any
+// implementation of the service, and is tested on Linux against a fake.
+package hns
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/berth-cni/berth/conflist"
+	"github.com/berth-cni/berth/internal/hcn"
+	"github.com/berth-cni/berth/network"
+)
+
+// Options are what the driver takes from a conflist. The zero value serves a
+// caller that only finds and removes endpoints.
+type Options struct {
+	conflist.HNS
+	// Network and Subnets describe the network as far as the conflist does. A
+	// subnet cannot be added later, so the first Attach creates them all.
+	Network string
+	Subnets []Subnet
+}
+
+// A Subnet is a subnet of an HNS network.
+type Subnet struct {
+	Prefix  netip.Prefix
+	Gateway netip.Addr
+}
+
+// A Driver is a network.Driver and a network.Host. It remembers nothing between
+// calls, since a reboot or a restart of HNS changes every ID.
+type Driver struct {
+	options  Options
+	service  hcn.Service
+	adapters func() ([]adapter, error)
+	// lockDir is the same for every conflist: an HNS network belongs to the host.
+	lockDir string
+}
+
+var (
+	_ network.Driver = (*Driver)(nil)
+	_ network.Host   = (*Driver)(nil)
+)
+
+// defaultTimeout allows for the first network, which has to make a virtual switch.
+const defaultTimeout = time.Minute
+
+func (d *Driver) timeout() time.Duration { return cmp.Or(d.options.Timeout, defaultTimeout) }
+
+// Vacant implements network.Driver.
+func (d *Driver) Vacant(ctx context.Context, endpoint network.Endpoint) error {
+	if err := checkName(endpoint.Owner); err != nil {
+		return err
+	}
+	if !isGUID(endpoint.Sandbox) {
+		return fmt.Errorf("%w: %q is not the GUID of an HNS namespace; use a runtime that makes one, such as containerd", network.ErrSandbox, endpoint.Sandbox)
+	}
+	if exists, err := d.namespaceExists(ctx, endpoint.Sandbox); err != nil {
+		return err
+	} else if !exists {
+		return fmt.Errorf("%w: %w", network.ErrSandbox, notFound(network.KindNamespace, endpoint.Sandbox))
+	}
+	existing, err := d.endpointsOf(ctx, endpoint)
+	if err == nil && len(existing) > 0 {
+		return fmt.Errorf("HNS endpoint %q %w", existing[0].Name, network.ErrAttached)
+	}
+	return err
+}
+
+// Attach implements network.Driver.
+func (d *Driver) Attach(ctx context.Context, endpoint network.Endpoint) (network.Endpoint, error) {
+	if err := errors.Join(needSubnets(endpoint), d.supports(ctx, hasIPv6(endpoint.Addrs()))); err != nil {
+		return network.Endpoint{}, err
+	}
+	adapters, err := d.adapters()
+	if err != nil {
+		return network.Endpoint{}, err
+	}
+	bridge, err := d.ensureNetwork(ctx, endpoint, adapters)
+	if err != nil {
+		return network.Endpoint{}, err
+	}
+	request := document(endpoint, bridge.ID)
+	request.Policies = policies(endpoint, d.options.HNS, adapters)
+	made, err := within(ctx, d, "create HNS endpoint", func() (hcn.Endpoint, error) { return d.service.CreateEndpoint(request) })
+	if err != nil {
+		return network.Endpoint{}, d.explainRefusal(ctx, endpoint, err)
+	}
+	err = d.do(ctx, "attach HNS endpoint to namespace "+endpoint.Sandbox, func() error { return d.service.Attach(endpoint.Sandbox, made.ID) })
+	if err != nil {
+		return network.Endpoint{}, typed(err, endpoint.Owner, notFound(network.KindNamespace, endpoint.Sandbox))
+	}
+	endpoint.HostName, endpoint.MAC, endpoint.MTU = made.Name, colons(made.MAC), 0
+	return endpoint, nil
+}
+
+// Detach implements network.Driver. HNS lets endpoints share a name, so it
+// removes all that have this one.
+func (d *Driver) Detach(ctx context.Context, endpoint network.Endpoint) error {
+	existing, err := d.endpointsOf(ctx, endpoint)
+	if err != nil {
+		return err
+	}
+	if len(existing) == 0 {
+		return notFound(network.KindEndpoint, endpointName(endpoint.Owner))
+	}
+	var missing error
+	for _, found := range existing {
+		if err := d.remove(ctx, found); errors.Is(err, network.ErrNotFound) {
+			missing = err
+		} else if err != nil {
+			return err
+		}
+	}
+	return missing
+}
+
+// remove stops at a detach that really failed: deleting an endpoint that is
+// still attached can leave its namespace undeletable, and the runtime will retry.
+func (d *Driver) remove(ctx context.Context, found hcn.Endpoint) error {
+	owner, _ := ownerOf(found.Name)
+	var missing error
+	if found.InNamespace() {
+		err := d.do(ctx, "detach HNS endpoint from namespace "+found.NamespaceID, func() error { return d.service.Detach(found.NamespaceID, found.ID) })
+		missing = typed(err, owner, notFound(network.KindNamespace, found.NamespaceID))
+		if missing != nil && !errors.Is(missing, network.ErrNotFound) {
+			return missing
+		}
+	}
+	if err := d.do(ctx, "delete HNS endpoint "+found.ID, func() error { return d.service.DeleteEndpoint(found.ID) }); err != nil {
+		return typed(err, owner, notFound(network.KindEndpoint, found.Name))
+	}
+	return missing
+}
+
+// Find implements network.Driver.
+func (d *Driver) Find(ctx context.Context, endpoint network.Endpoint) (network.Endpoint, error) {
+	found, err := d.live(ctx, endpoint)
+	if err != nil {
+		return network.Endpoint{}, err
+	}
+	return describe(found), nil
+}
+
+// live returns the attachment's endpoint if that is in a namespace that exists.
+func (d *Driver) live(ctx context.Context, endpoint network.Endpoint) (hcn.Endpoint, error) {
+	existing, err := d.endpointsOf(ctx, endpoint)
+	if err != nil {
+		return hcn.Endpoint{}, err
+	}
+	missing := notFound(network.KindEndpoint, endpointName(endpoint.Owner))
+	for _, found := range existing {
+		if exists, err := d.namespaceExists(ctx, found.NamespaceID); exists || err != nil {
+			return found, err
+		}
+		missing = notFound(network.KindNamespace, cmp.Or(found.NamespaceID, hcn.NilGUID))
+	}
+	return hcn.Endpoint{}, missing
+}
+
+func notFound(kind network.Kind, name string) error {
+	return &network.NotFoundError{Kind: kind, Name: name}
+}
+
+// typed turns each form in which HNS reports a missing object into the typed
+// NotFound. The plainest form does not say what is missing, so the caller does.
+func typed(err error, owner conflist.Attachment, element error) error {
+	switch hcn.CodeOf(err) {
+	case hcn.NetworkMissing:
+		return notFound(network.KindNetwork, owner.Network)
+	case hcn.EndpointMissing:
+		return notFound(network.KindEndpoint, endpointName(owner))
+	case hcn.ElementMissing:
+		return element
+	default:
+		return err
+	}
+}

@@ -1,0 +1,77 @@
+package hns
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/berth-cni/berth/internal/hcn"
+	"github.com/berth-cni/berth/network"
+)
+
+// List implements network.Host. An endpoint that has no namespace is a remnant.
+func (d *Driver) List(ctx context.Context) ([]network.Endpoint, error) {
+	all, err := list(ctx, d, "endpoints", "", d.service.Endpoints)
+	if err != nil {
+		return nil, err
+	}
+	var endpoints []network.Endpoint
+	for _, found := range all {
+		if _, ours := ownerOf(found.Name); !ours {
+			continue
+		}
+		live, err := d.namespaceExists(ctx, found.NamespaceID)
+		if err != nil {
+			return nil, err
+		}
+		endpoint := describe(found)
+		endpoint.Remnant = !live
+		// A dead namesake must not get a live endpoint removed with it.
+		if i := slices.IndexFunc(endpoints, func(e network.Endpoint) bool { return e.Key == endpoint.Key }); i < 0 {
+			endpoints = append(endpoints, endpoint)
+		} else if live {
+			endpoints[i] = endpoint
+		}
+	}
+	return endpoints, nil
+}
+
+// Ready implements network.Host. A network that is absent is no fault: Attach makes it.
+func (d *Driver) Ready(ctx context.Context) error {
+	needsIPv6 := slices.ContainsFunc(d.options.Subnets, func(s Subnet) bool { return s.Prefix.Addr().Is6() })
+	if err := d.supports(ctx, needsIPv6); err != nil {
+		return err
+	}
+	bridge, err := d.networkNamed(ctx, d.options.Network)
+	if bridge == nil {
+		return err
+	}
+	return fits(bridge, d.options.Subnets)
+}
+
+// supports fails if this Windows is too old for what is asked of it. The
+// versions are those that hcsshim's feature checks use.
+func (d *Driver) supports(ctx context.Context, ipv6 bool) error {
+	version, err := within(ctx, d, "ask HNS for its version", d.service.Version)
+	if err != nil {
+		return err
+	}
+	hasDSR := version.Major == 9 && version.Minor >= 3 || version.AtLeast(hcn.Version{Major: 10, Minor: 2})
+	switch {
+	case !version.AtLeast(hcn.Version{Major: 9, Minor: 2}):
+		return fmt.Errorf("HNS %s lacks the v2 API, which came with 9.2; use Windows Server 2019 or later", version)
+	case ipv6 && !version.AtLeast(hcn.Version{Major: 11, Minor: 10}):
+		return fmt.Errorf("HNS %s lacks IPv6, which came with 11.10; use Windows Server 2022 or later, or IPv4 alone", version)
+	case d.options.LoopbackDSR && !hasDSR:
+		return fmt.Errorf("HNS %s lacks DSR; update Windows, or turn loopbackDSR off", version)
+	}
+	return nil
+}
+
+// Restore implements network.Host, and has nothing to do: in HNS every rule is
+// part of its endpoint, and is lost only with it.
+func (*Driver) Restore(context.Context, []network.Endpoint) error { return nil }
+
+// Reset implements network.Host, and has nothing to do. All that endpoints
+// share is the network, and removing that can cut the host's own connections.
+func (*Driver) Reset(context.Context) error { return nil }
