@@ -96,6 +96,7 @@ type pluginKeys struct {
 	Args                  argsKeys        `json:"args"`
 	PrevResult            json.RawMessage `json:"prevResult"`
 	keepKeys
+	hnsKeys
 	azureKeys
 }
 
