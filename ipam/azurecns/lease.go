@@ -63,7 +63,7 @@ func (g *grant) usable() error {
 func (g *grant) place(mode conflist.Mode) (ipam.Address, error) {
 	addr := g.Pod.Address
 	bits, gateway := g.network()
-	if mode == conflist.NodeSubnet && g.Host.Subnet.Contains(addr) {
+	if mode == conflist.NodeSubnet && g.Host.Subnet.Contains(addr) && g.Host.Subnet.Contains(g.Host.Gateway) {
 		bits, gateway = cmp.Or(bits, g.Host.Subnet.Bits()), cmp.Or(gateway, g.Host.Gateway)
 	}
 	subnet, err := addr.Prefix(bits)
