@@ -6,6 +6,7 @@ import (
 
 	"github.com/berth-cni/berth/agent/internal/cluster"
 	"github.com/berth-cni/berth/agent/internal/daemon"
+	"github.com/berth-cni/berth/agent/internal/install"
 )
 
 // Run runs the agent with the given command line and environment until ctx
@@ -21,6 +22,7 @@ func features() []daemon.Feature {
 		// On any host.
 
 		// On Kubernetes.
+		&install.Feature{},
 		kube,
 
 		// On EC2.

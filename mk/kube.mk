@@ -1,5 +1,20 @@
 CONTROLLER_GEN ?= go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
+DIST ?= dist
+ARCH ?= $(shell go env GOARCH)
+IMAGE ?= localhost/berth:$(VERSION)
 
-.PHONY: generate
-generate: ## Rewrite the deep-copy code and the CRDs from agent/api
-	$(CONTROLLER_GEN) object crd paths=./agent/api/... output:crd:dir=deploy/crds
+.PHONY: generate image manifest
+
+generate: ## Rewrite the deep-copy code and deploy/crds.yaml from agent/api
+	$(CONTROLLER_GEN) object paths=./agent/api/...
+	$(CONTROLLER_GEN) crd paths=./agent/api/... output:stdout >deploy/crds.yaml
+
+image: manifest ## Build the agent's image, named $(IMAGE), without a container daemon
+	GOOS=linux GOARCH=$(ARCH) go build -ldflags '$(LDFLAGS)' -o .cache/image/$(ARCH)/ \
+		./cmd/... github.com/containernetworking/plugins/plugins/main/loopback
+	go run ./packaging/image -from .cache/image/$(ARCH) -arch $(ARCH) -tag $(IMAGE) \
+		-o $(DIST)/berth-$(VERSION)-image-linux-$(ARCH).tar
+
+manifest: ## Join deploy/ into one file that runs $(IMAGE)
+	mkdir -p $(DIST)
+	for file in access crds daemonset; do echo ---; sed '1{/^---$$/d;}; s|localhost/berth:devel|$(IMAGE)|' deploy/$$file.yaml; done >$(DIST)/berth.yaml

@@ -1,6 +1,7 @@
 package platform
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,7 +13,9 @@ type Sysctl string
 // NetSysctl names a setting under /proc/sys/net. It takes path elements, not
 // a dotted name, because link names may contain dots.
 func NetSysctl(elements ...string) Sysctl {
-	return Sysctl(filepath.Join("/proc/sys/net", filepath.Join(elements...)))
+	// An agent in a container has the host's folder mounted elsewhere, writable.
+	root := cmp.Or(os.Getenv("BERTH_NET_SYSCTL_DIR"), "/proc/sys/net")
+	return Sysctl(filepath.Join(root, filepath.Join(elements...)))
 }
 
 // Get returns the setting's value.

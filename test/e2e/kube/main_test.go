@@ -1,0 +1,50 @@
+//go:build e2e && linux
+
+package kube_test
+
+import (
+	"testing"
+
+	"github.com/berth-cni/berth/test/kube"
+	"github.com/berth-cni/berth/test/lab"
+)
+
+func TestMain(m *testing.M) { lab.Main(m, kube.Programs...) }
+
+// TestAPI runs agents on lab nodes against one API server. Each part leaves
+// no pool, block or Node behind.
+func TestAPI(t *testing.T) {
+	api := kube.StartAPI(t)
+	for _, part := range []struct {
+		name string
+		run  func(*testing.T, *kube.API)
+	}{
+		// Pools and blocks.
+		{"validation", testValidation},
+
+		// Services and BGP.
+
+		// Layer 2.
+	} {
+		t.Run(part.name, func(t *testing.T) { part.run(t, api) })
+	}
+}
+
+// TestCluster runs its parts, in order, on one whole cluster.
+func TestCluster(t *testing.T) {
+	cluster := kube.StartCluster(t)
+	for _, part := range []struct {
+		name string
+		run  func(*testing.T, *kube.Cluster)
+	}{
+		// Pods.
+
+		// Services and BGP.
+
+		// Layer 2.
+
+		// Last, because the cluster takes a while to recover.
+	} {
+		t.Run(part.name, func(t *testing.T) { part.run(t, cluster) })
+	}
+}

@@ -1,0 +1,62 @@
+//go:build e2e && linux
+
+package kube_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/berth-cni/berth/test/kube"
+)
+
+// poolYAML takes the spec in flow style, without its braces.
+func poolYAML(name, spec string) string {
+	return fmt.Sprintf("---\napiVersion: berth.dev/v1alpha1\nkind: AddressPool\nmetadata: {name: %s}\nspec: {%s}\n", name, spec)
+}
+
+func testValidation(t *testing.T, api *kube.API) {
+	for spec, want := range map[string]string{
+		`addresses: [10.0.0.0/24, "2001:DB8::/64", " 10.1.0.9 - 10.1.1.0 ", 10.2.0.1, "fd00::1-fd00::ff"]`: "",
+		`addresses: [10.0.0.0/24], mode: dualStackOverlay, blockSize: 1, exclude: [10.0.0.7]`:              "",
+		`addresses: [10.0.0.0/24], use: Services`:                                                          "",
+
+		`addresses: []`:                                              "at least 1",
+		`addresses: [10.0.0.0/33]`:                                   "must be a CIDR",
+		`addresses: [10.0.0.1/24]`:                                   "host bits",
+		`addresses: [10.0.0.1-]`:                                     "must be a CIDR",
+		`addresses: [10.0.1.0-10.0.0.200]`:                           "must not end before it starts",
+		`addresses: ["10.0.0.1-fd00::1"]`:                            "one family",
+		`addresses: [10.0.0.0/24], exclude: [printer]`:               "spec.exclude[0]",
+		`addresses: [10.0.0.0/24], mode: bridge`:                     "must be podsubnet, nodesubnet or overlay",
+		`addresses: [10.0.0.0/24], blockSize: 26`:                    "64 for a /26",
+		`addresses: [10.0.0.0/24], gateway: router`:                  "spec.gateway",
+		`addresses: [10.0.0.0/24], warmIPTarget: -1`:                 "spec.warmIPTarget",
+		`addresses: [10.0.0.0/24], use: Services, warmIPTarget: 1`:   "for pools of Pods",
+		`addresses: [10.0.0.0/24], namespaces: ["Not A Namespace!"]`: "spec.namespaces[0]",
+	} {
+		var pool unstructured.Unstructured
+		must(t, yaml.Unmarshal([]byte(poolYAML("checked", spec)), &pool))
+		err := api.Client.Create(t.Context(), &pool, client.DryRunAll)
+		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", spec, err, want)
+		}
+	}
+
+	api.Apply(t, poolYAML("checked", `addresses: [10.0.0.0/24]`))
+	_, err := api.TryKubectl(t, poolYAML("checked", `addresses: [10.0.0.0/24], mode: overlay`), "apply", "-f", "-")
+	if err == nil || !strings.Contains(err.Error(), "mode cannot change") {
+		t.Errorf("changing the mode: %v", err)
+	}
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
