@@ -54,6 +54,9 @@ func (p *parser) fitSystem(goos string, keys pluginKeys, config *Config) {
 	}
 	p.refuseLinuxKeys(keys, config)
 	config.HNS = p.hns(keys.hnsKeys)
+	if config.IPAM.Mode != NodeSubnet {
+		p.bridgePools(config.IPAM.Pools)
+	}
 	if adapter := strings.TrimSpace(keys.AdapterName); adapter != "" {
 		config.Master = adapter
 	}

@@ -36,7 +36,10 @@ func (d *Driver) ensureNetwork(ctx context.Context, endpoint network.Endpoint, a
 	}
 	bridge, err := d.networkNamed(ctx, endpoint.Owner.Network)
 	if err == nil && bridge == nil {
-		bridge, err = d.createNetwork(ctx, networkDocument(endpoint, slices.Concat(needed, d.options.Subnets), adapters))
+		var planned []Subnet
+		if planned, err = d.plannedSubnets(); err == nil {
+			bridge, err = d.createNetwork(ctx, networkDocument(endpoint, slices.Concat(needed, planned), adapters))
+		}
 	}
 	if err != nil {
 		return nil, err

@@ -22,10 +22,10 @@ import (
 // caller that only finds and removes endpoints.
 type Options struct {
 	conflist.HNS
-	// Network and Subnets describe the network as far as the conflist does. A
-	// subnet cannot be added later, so the first Attach creates them all.
 	Network string
-	Subnets []Subnet
+	// Subnets, if set, tells every subnet that the network will need. None can
+	// be added later, so the first Attach creates them all.
+	Subnets func() ([]Subnet, error)
 }
 
 // A Subnet is a subnet of an HNS network.
@@ -53,6 +53,13 @@ var (
 const defaultTimeout = time.Minute
 
 func (d *Driver) timeout() time.Duration { return cmp.Or(d.options.Timeout, defaultTimeout) }
+
+func (d *Driver) plannedSubnets() ([]Subnet, error) {
+	if d.options.Subnets == nil {
+		return nil, nil
+	}
+	return d.options.Subnets()
+}
 
 // Vacant implements network.Driver.
 func (d *Driver) Vacant(ctx context.Context, endpoint network.Endpoint) error {

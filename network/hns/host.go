@@ -38,7 +38,11 @@ func (d *Driver) List(ctx context.Context) ([]network.Endpoint, error) {
 
 // Ready implements network.Host. A network that is absent is no fault: Attach makes it.
 func (d *Driver) Ready(ctx context.Context) error {
-	needsIPv6 := slices.ContainsFunc(d.options.Subnets, func(s Subnet) bool { return s.Prefix.Addr().Is6() })
+	planned, err := d.plannedSubnets()
+	if err != nil {
+		return err
+	}
+	needsIPv6 := slices.ContainsFunc(planned, func(s Subnet) bool { return s.Prefix.Addr().Is6() })
 	if err := d.supports(ctx, needsIPv6); err != nil {
 		return err
 	}
@@ -46,7 +50,7 @@ func (d *Driver) Ready(ctx context.Context) error {
 	if bridge == nil {
 		return err
 	}
-	return fits(bridge, d.options.Subnets)
+	return fits(bridge, planned)
 }
 
 // supports fails if this Windows is too old for what is asked of it. The
