@@ -76,7 +76,7 @@ func (s *Server) addressCall(call string, req *request) object {
 	}
 	infos, result := s.act(call == OldRequest, req, strings.Fields(req.DesiredIPAddress))
 	if call == OldRelease {
-		return result
+		return object{"podIPInfo": nil, "response": result}
 	}
 	return object{"PodIpInfo": append(infos, s.describe(""))[0], "Response": result}
 }
