@@ -59,6 +59,7 @@ func newRoot() *cobra.Command {
 	completeFlag(root, "output", string(formatTable), string(formatJSON))
 
 	root.AddCommand(
+		validateCommand(opts),
 		planCommand(opts),
 		versionCommand(opts),
 	)

@@ -96,3 +96,11 @@ func printableLines(text string) string {
 	}
 	return strings.Join(lines, "\n")
 }
+
+// listed makes an empty list [] in JSON rather than null, so that scripts can iterate over it.
+func listed[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}

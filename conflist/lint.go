@@ -1,0 +1,225 @@
+package conflist
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/containernetworking/cni/pkg/version"
+)
+
+// A File is what Lint makes of a configuration file.
+type File struct {
+	// Findings are in the order of the text.
+	Findings []Finding
+	// Types names every plugin of the chain, and Configs are those that are Berth.
+	Types   []string
+	Configs []*Config
+}
+
+// A Finding is a mistake and its place in a file.
+type Finding struct {
+	Line   int `json:"line"`
+	Column int `json:"column"`
+	// Key is empty for a mistake in the file as a whole.
+	Key     string `json:"key"`
+	Message string `json:"message"`
+	// Warning marks what works, but probably not as it was meant.
+	Warning bool `json:"warning"`
+
+	offset int
+}
+
+// Sound reports whether the file has nothing worse than warnings.
+func (f File) Sound() bool {
+	return !slices.ContainsFunc(f.Findings, func(finding Finding) bool { return !finding.Warning })
+}
+
+// Lint finds every mistake in a file as a runtime and then Berth would read it
+// on a system, "linux" or "windows". The name is empty if the text has none.
+func Lint(goos, name string, data []byte) File {
+	l := linter{goos: goos}
+	if text, marked := bytes.CutPrefix(data, []byte("\uFEFF")); marked {
+		data = text
+		l.fail(&written{}, "starts with a byte order mark, which runtimes refuse; save it as UTF-8 without one")
+	}
+	if root := l.read(data); root != nil {
+		l.fileName(name, root)
+		l.network(root)
+	}
+	slices.SortStableFunc(l.Findings, func(a, b Finding) int { return a.offset - b.offset })
+	line, column, at := 1, 1, 0
+	for i := range l.Findings {
+		for ; at < l.Findings[i].offset; at++ {
+			if data[at] == '\n' {
+				line, column = line+1, 1
+			} else if utf8.RuneStart(data[at]) {
+				column++
+			}
+		}
+		l.Findings[i].Line, l.Findings[i].Column = line, column
+	}
+	return l.File
+}
+
+type linter struct {
+	File
+	goos string
+}
+
+func (l *linter) fail(at *written, format string, args ...any) {
+	l.Findings = append(l.Findings, Finding{Key: at.path(), Message: fmt.Sprintf(format, args...), offset: at.offset})
+}
+
+func (l *linter) warn(at *written, format string, args ...any) {
+	l.Findings = append(l.Findings, Finding{Key: at.path(), Message: fmt.Sprintf(format, args...), offset: at.offset, Warning: true})
+}
+
+// read returns nil if the text is not a JSON object.
+func (l *linter) read(data []byte) *written {
+	switch {
+	case len(data) > MaxSize:
+		l.fail(&written{}, "is larger than the limit of %d bytes", MaxSize)
+		return nil
+	case !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0:
+		l.fail(&written{}, "is not UTF-8 text; save it as UTF-8")
+		return nil
+	}
+	root, err := parseWritten(data)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		offset := max(0, int(syntax.Offset)-1)
+		l.fail(&written{offset: offset}, "not JSON: %s%s", syntax, syntaxHint(data[:offset], data[offset:]))
+		return nil
+	}
+	if err != nil || !root.isObject() {
+		l.fail(&written{}, `must be a JSON object with "cniVersion", "name" and "plugins"`)
+		return nil
+	}
+	return root
+}
+
+func syntaxHint(before, rest []byte) string {
+	switch {
+	case bytes.IndexAny(rest, "/#") == 0:
+		return "; JSON has no comments"
+	case bytes.IndexAny(rest, "]}") == 0 && bytes.HasSuffix(bytes.TrimSpace(before), []byte(",")):
+		return "; remove the comma before it"
+	case bytes.IndexAny(rest, "'“”") == 0:
+		return `; use plain double quotes (")`
+	default:
+		return ""
+	}
+}
+
+// fileName checks the ending, by which runtimes decide how to read a file.
+func (l *linter) fileName(name string, root *written) {
+	isList := root.member("plugins") != nil
+	switch ending := filepath.Ext(name); {
+	case name == "":
+	case isList && (ending == ".conf" || ending == ".json"):
+		l.fail(root, "is a list of plugins saved as %s, which runtimes read as one plugin with no type; rename it to end in .conflist", ending)
+	case !isList && root.member("type") != nil && ending == ".conflist":
+		l.fail(root, `is one plugin saved as .conflist; put it in a "plugins" list, or rename it to end in .conf`)
+	case !slices.Contains([]string{".conflist", ".conf", ".json"}, ending):
+		l.warn(root, "runtimes load only files that end in .conflist, .conf or .json")
+	}
+}
+
+func (l *linter) network(root *written) {
+	l.versions(root)
+	entries := []*written{root}
+	if root.member("type") == nil || root.member("plugins") != nil {
+		l.shape(root, reflect.TypeFor[listKeys]())
+		entries = root.member("plugins").items()
+	}
+	for _, entry := range entries {
+		kind := entry.member("type")
+		switch name := kind.text(); {
+		case name == Embedded:
+			l.entry(root, entry)
+		case name == "" && entry.isObject():
+			l.fail(entry, `has no "type"; Berth's is "berth"`)
+		case nearest(name, []string{Embedded}) != "":
+			l.fail(kind, `%q: did you mean "berth"?`, name)
+			l.entry(root, entry)
+		}
+		l.Types = append(l.Types, kind.text())
+	}
+	if len(l.Configs) == 0 {
+		l.fail(root, `has no plugin of "type": "berth"`)
+	}
+}
+
+func (l *linter) versions(root *written) {
+	if root.member("cniVersion") == nil {
+		l.warn(root, `has no "cniVersion", so results take the form of 0.1.0; add "cniVersion": "1.0.0"`)
+	}
+	supported := version.All.SupportedVersions()
+	for _, v := range append(root.member("cniVersions").items(), root.member("cniVersion")) {
+		if text := v.text(); text != "" && !slices.Contains(supported, text) {
+			l.fail(v, "%.*q: unknown version; use one of %s", maxQuoted, text, strings.Join(supported, ", "))
+		}
+	}
+}
+
+// entry checks Berth's entry, with the keys that a runtime copies in from the list.
+func (l *linter) entry(root, entry *written) {
+	l.shape(entry, reflect.TypeFor[entryKeys]())
+	handed := *entry
+	handed.children = slices.Clone(entry.children)
+	for _, key := range []string{"name", "cniVersion"} {
+		if inherited := root.member(key); inherited != nil {
+			handed.children = append(handed.children, inherited)
+		}
+	}
+	config, err := ParseFor(l.goos, handed.appendJSON(nil), "")
+	l.Configs = append(l.Configs, config)
+
+	mistakes, _ := errors.AsType[Errors](err)
+	for _, mistake := range mistakes {
+		at, rest := handed.find(mistake.Key)
+		if at == &handed {
+			at = entry
+		}
+		if mistake.Key == "name" && rest != "" {
+			at = root
+		}
+		if at.mistyped {
+			continue
+		}
+		text := strings.TrimPrefix(mistake.Error(), mistake.Key+": ")
+		l.Findings = append(l.Findings, Finding{Key: joinKey(at.path(), rest), Message: text, offset: at.offset})
+	}
+	l.pointless(root, entry, config)
+}
+
+// pointless warns of keys that are sound alone, but do nothing or harm beside the others.
+func (l *linter) pointless(root, entry *written, config *Config) {
+	ipam := entry.member("ipam")
+	if pools := ipam.member("pools"); pools != nil && (config.IPAM.Type == Agent || config.IPAM.Type == AzureCNS) {
+		l.warn(pools, "is ignored, since ipam.type is %q", config.IPAM.Type)
+	}
+	if meant := nearest(config.IPAM.Type, []string{Embedded, Agent, AzureCNS}); meant != "" && meant != config.IPAM.Type {
+		l.warn(cmp.Or(ipam.member("type"), entry), "%q is taken for the name of an executable; did you mean %q?", config.IPAM.Type, meant)
+	}
+	if config.ConflictProbe > 0 && config.IPAM.Mode != NodeSubnet && config.IPAM.Type != Agent {
+		l.warn(cmp.Or(entry.member("conflictProbe"), entry), "has an effect only in nodesubnet mode")
+	}
+	for _, other := range root.member("plugins").items() {
+		if other.member("type").text() == "portmap" && mapsPorts(other) && mapsPorts(entry) {
+			l.warn(other, "publishes the same host ports as Berth; remove this plugin, or Berth's portMappings capability")
+		}
+	}
+}
+
+func mapsPorts(entry *written) bool {
+	capability := entry.member("capabilities").member("portMappings")
+	return capability != nil && string(capability.raw) == "true"
+}
