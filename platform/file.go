@@ -21,7 +21,7 @@ func ReplaceFile(path string, data []byte, sync bool) error {
 		_ = os.Remove(file.Name())
 		return err
 	}
-	return os.Rename(file.Name(), path)
+	return rename(file.Name(), path)
 }
 
 // TempSuffix ends the name of a file that ReplaceFile has not finished.

@@ -1,0 +1,108 @@
+package platform
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/windows"
+)
+
+// scratch is t.TempDir without its check: os.RemoveAll fails under Wine 8,
+// where `make e2e` runs these tests.
+func scratch(t *testing.T) string {
+	dir, err := os.MkdirTemp("", "berth")
+	require(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+func require(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func isOpen(t *testing.T, path string) bool {
+	t.Helper()
+	descriptor, err := ownedDescriptor(path)
+	require(t, err)
+	return othersCanWrite(descriptor)
+}
+
+func TestWhoCanWrite(t *testing.T) {
+	for sddl, want := range map[string]bool{
+		privateAccess:                       false,
+		privateAccess + "(A;OICI;FR;;;BU)":  false,
+		privateAccess + "(D;OICI;FA;;;BG)":  false,
+		privateAccess + "(A;CI;0x116;;;BU)": true, // what %ProgramData% hands down
+		privateAccess + "(A;;WD;;;AU)":      true,
+		privateAccess + "(A;OICI;GA;;;WD)":  true,
+		"O:BA":                              true,
+	} {
+		descriptor, err := windows.SecurityDescriptorFromString(sddl)
+		require(t, err)
+		if got := othersCanWrite(descriptor); got != want {
+			t.Errorf("%s: others can write: %v", sddl, got)
+		}
+	}
+}
+
+func TestPrivateDirIsCreatedClosedAndClosedAgain(t *testing.T) {
+	dir := filepath.Join(scratch(t), "a b", "berth")
+	require(t, MakePrivateDir(dir))
+	if isOpen(t, dir) || isOpen(t, filepath.Dir(dir)) {
+		t.Fatal("a new folder is open to others")
+	}
+
+	descriptor, err := windows.SecurityDescriptorFromString(privateAccess + "(A;OICI;FA;;;WD)")
+	require(t, err)
+	access, _, err := descriptor.DACL()
+	require(t, err)
+	require(t, windows.SetNamedSecurityInfo(dir, windows.SE_FILE_OBJECT, windows.DACL_SECURITY_INFORMATION, nil, nil, access, nil))
+	require(t, os.WriteFile(filepath.Join(dir, "kept"), nil, 0o600))
+	if !isOpen(t, dir) {
+		t.Fatal("the test could not open the folder to others")
+	}
+	require(t, MakePrivateDir(dir))
+	if isOpen(t, dir) {
+		t.Error("an open folder was left open")
+	}
+	if err := MakePrivateDir(filepath.Join(dir, "kept")); err == nil || !strings.Contains(err.Error(), "is a file") {
+		t.Errorf("a file in the folder's place: %v", err)
+	}
+}
+
+func TestReplaceFileOutwaitsAReader(t *testing.T) {
+	path := filepath.Join(scratch(t), "record")
+	require(t, ReplaceFile(path, []byte("old"), true))
+	reader, err := os.Open(path)
+	require(t, err)
+	time.AfterFunc(100*time.Millisecond, func() { _ = reader.Close() })
+	require(t, ReplaceFile(path, []byte("new"), true))
+	if data, err := os.ReadFile(path); string(data) != "new" {
+		t.Errorf("read %q, %v", data, err)
+	}
+}
+
+func TestLockOnWindows(t *testing.T) {
+	path := filepath.Join(scratch(t), "lock")
+	held, err := Acquire(t.Context(), path, "a", 0)
+	require(t, err)
+	other, err := Acquire(t.Context(), path, "b", 0)
+	require(t, err)
+	other.Release()
+	for _, wait := range []time.Duration{0, 50 * time.Millisecond} {
+		if _, err := Acquire(t.Context(), path, "a", wait); !errors.Is(err, ErrBusy) {
+			t.Errorf("waiting %s for a held lock: %v", wait, err)
+		}
+	}
+	time.AfterFunc(50*time.Millisecond, held.Release)
+	next, err := Acquire(t.Context(), path, "a", time.Minute)
+	require(t, err)
+	next.Release()
+}

@@ -1,0 +1,5 @@
+package platform
+
+import "os"
+
+func rename(from, to string) error { return os.Rename(from, to) }
