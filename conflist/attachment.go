@@ -25,6 +25,11 @@ func (a Attachment) Key() string {
 	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])[:KeyLength])
 }
 
+// IsKey reports whether text has the form of an Attachment.Key.
+func IsKey(text string) bool {
+	return len(text) == KeyLength && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz234567") == ""
+}
+
 func (a Attachment) String() string {
 	return fmt.Sprintf("%q of container %s on network %s", a.IfName, a.ContainerID, a.Network)
 }

@@ -22,7 +22,8 @@ type Backend interface {
 	// Check fails if owner no longer holds addrs.
 	Check(ctx context.Context, owner conflist.Attachment, addrs []netip.Addr) error
 	// Collect frees what the backend holds, unknown to this node, for owners
-	// not in keep. The caller has removed their endpoints.
+	// not in keep. The caller has removed their endpoints. A nil keep means
+	// that the runtime gave no list, so that no owner is known to be gone.
 	Collect(ctx context.Context, keep []conflist.Attachment) error
 	// Status fails if Lease could not serve a request like this one, which has
 	// no owner. It takes nothing. A full pool is ErrExhausted.

@@ -90,7 +90,7 @@ func (a *Address) place(mode conflist.Mode, uplink Uplink) error {
 	}
 	if mode == conflist.NodeSubnet {
 		if !onUplink {
-			return outsideUplink("ipam", a.Addr.String(), uplink)
+			return &OutsideError{"ipam", a.Addr.String(), uplink}
 		}
 		a.Subnet, a.Gateway = uplink.Subnet, cmp.Or(a.Gateway, uplink.Gateway)
 	}
@@ -116,20 +116,26 @@ func CheckPools(config conflist.IPAM, find UplinkFinder) error {
 				}
 			}
 			if !uplink.Subnet.Contains(from) || !uplink.Subnet.Contains(to) {
-				return outsideUplink(fmt.Sprintf("ipam.pools %q", pool.Name), entry.String(), uplink)
+				return &OutsideError{fmt.Sprintf("ipam.pools %q", pool.Name), entry.String(), uplink}
 			}
 		}
 	}
 	return nil
 }
 
-func outsideUplink(key, value string, uplink Uplink) error {
-	problem := fmt.Sprintf("lies outside %s, the subnet of uplink %s", uplink.Subnet, uplink.Name)
-	if !uplink.Subnet.IsValid() {
-		problem = "lies in the subnet of no uplink"
+// An OutsideError reports nodesubnet addresses that are not the node's subnet's.
+type OutsideError struct {
+	key, value string
+	// Uplink has no Subnet if none of the node's is near the addresses.
+	Uplink Uplink
+}
+
+func (e *OutsideError) Error() string {
+	where := "the uplink's subnet"
+	if e.Uplink.Subnet.IsValid() {
+		where = fmt.Sprintf("%s, the subnet of uplink %s", e.Uplink.Subnet, e.Uplink.Name)
 	}
-	return &conflist.Error{Key: key, Value: value, Problem: problem +
-		"; nodesubnet mode needs addresses from the node's own subnet, so change them, master or ipam.mode"}
+	return fmt.Sprintf("%s: %s lies outside %s; nodesubnet mode needs addresses from the node's own subnet, so change them, master or ipam.mode", e.key, e.value, where)
 }
 
 // routes returns the container's routes in the families that it has.

@@ -49,6 +49,9 @@ type Endpoint struct {
 
 	// Remnant marks, in Host.List, what is left of an endpoint that is gone.
 	Remnant bool `json:"-"`
+	// Fading marks, in Driver.Find, an endpoint to which Sandbox no longer leads.
+	// It is about to die, unless a process keeps its namespace alive.
+	Fading bool `json:"-"`
 }
 
 // An Address is one address of an endpoint.

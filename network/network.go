@@ -44,8 +44,9 @@ type Host interface {
 	// Restore puts back what the host has lost of these live endpoints, and the
 	// rules that all share. It disturbs nothing that is intact.
 	Restore(ctx context.Context, live []Endpoint) error
-	// Reset removes what endpoints share, once they are all gone.
-	Reset(ctx context.Context) error
+	// Sweep removes what dead endpoints left that names no owner. With shared
+	// set, for when they are all gone, it removes what they shared too.
+	Sweep(ctx context.Context, shared bool) error
 }
 
 // An Uplink is the link that carries an address's traffic. It is zero on a

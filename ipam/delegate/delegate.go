@@ -110,6 +110,9 @@ func (b *Backend) Check(ctx context.Context, owner conflist.Attachment, _ []neti
 // Collect implements ipam.Backend. The delegate gets the list under both of its
 // names, and it is the caller's list: that also spares ADDs in flight.
 func (b *Backend) Collect(ctx context.Context, keep []conflist.Attachment) error {
+	if keep == nil {
+		return nil
+	}
 	listed := []types.GCAttachment{}
 	for _, attachment := range keep {
 		listed = append(listed, types.GCAttachment{ContainerID: attachment.ContainerID, IfName: attachment.IfName})

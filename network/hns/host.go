@@ -76,6 +76,6 @@ func (d *Driver) supports(ctx context.Context, ipv6 bool) error {
 // part of its endpoint, and is lost only with it.
 func (*Driver) Restore(context.Context, []network.Endpoint) error { return nil }
 
-// Reset implements network.Host, and has nothing to do. All that endpoints
+// Sweep implements network.Host, and has nothing to do. All that endpoints
 // share is the network, and removing that can cut the host's own connections.
-func (*Driver) Reset(context.Context) error { return nil }
+func (*Driver) Sweep(context.Context, bool) error { return nil }

@@ -1,0 +1,76 @@
+package veth
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/berth-cni/berth/conflist"
+	"github.com/berth-cni/berth/network"
+)
+
+// The alias of a host link records its endpoint, in fields split by spaces,
+// which no field can contain:
+//
+//	berth/1 NETWORK CONTAINER IFNAME ADDRESS[%UPLINK]... [any-source]
+//
+// An address has an uplink if the node answers for it there. Later releases may
+// add words at the end.
+const (
+	aliasVersion   = "berth/1"
+	aliasAnySource = "any-source"
+	// maxAlias is the kernel's limit.
+	maxAlias = 255
+	// maxOwner is the longest network name and container ID, together, that
+	// leave room for an address of each family.
+	maxOwner = 130
+)
+
+func formatAlias(e network.Endpoint) (string, error) {
+	fields := []string{aliasVersion, e.Owner.Network, e.Owner.ContainerID, e.Owner.IfName}
+	for _, address := range e.Addresses {
+		field := address.Addr().String()
+		if e.Announce {
+			field += "%" + address.Uplink
+		}
+		fields = append(fields, field)
+	}
+	if e.AnySource {
+		fields = append(fields, aliasAnySource)
+	}
+	alias := strings.Join(fields, " ")
+	if len(alias) > maxAlias {
+		return "", &conflist.Error{Key: "ipam", Problem: fmt.Sprintf(
+			"%d addresses do not fit in the %d bytes of a link's alias; give the container fewer", len(e.Addresses), maxAlias)}
+	}
+	return alias, nil
+}
+
+// parseAlias reports false for an alias that Berth did not write.
+func parseAlias(alias string) (network.Endpoint, bool) {
+	fields := strings.Split(alias, " ")
+	if len(fields) < 4 || fields[0] != aliasVersion {
+		return network.Endpoint{}, false
+	}
+	e := network.For(conflist.Attachment{Network: fields[1], ContainerID: fields[2], IfName: fields[3]})
+	e.AnySource = slices.Contains(fields[4:], aliasAnySource)
+	for _, field := range fields[4:] {
+		text, uplink, announced := strings.Cut(field, "%")
+		if addr, err := netip.ParseAddr(text); err == nil {
+			e.Addresses = append(e.Addresses, network.Address{Prefix: netip.PrefixFrom(addr, addr.BitLen()), Uplink: uplink})
+			e.Announce = announced
+		}
+	}
+	return e, true
+}
+
+// refuseLongOwner fails before anything is leased if the alias could not hold
+// the owner.
+func refuseLongOwner(owner conflist.Attachment) error {
+	if length := len(owner.Network) + len(owner.ContainerID); length > maxOwner {
+		return &conflist.Error{Key: "name", Value: owner.Network, Problem: fmt.Sprintf(
+			"with CNI_CONTAINERID it has %d bytes, and the limit is %d; shorten either", length, maxOwner)}
+	}
+	return nil
+}

@@ -1,0 +1,165 @@
+package veth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-cni/berth/conflist"
+	"github.com/berth-cni/berth/network"
+	"github.com/berth-cni/berth/network/nat"
+	"github.com/berth-cni/berth/platform"
+)
+
+func linkSysctl(family, link, name string) platform.Sysctl {
+	return platform.NetSysctl(family, "conf", link, name)
+}
+
+// setIPv6 writes a link's IPv6 settings, as name and value in turn. A link has
+// none if the kernel lacks IPv6 or its MTU is too small; if it needs IPv6,
+// adding the address says so.
+func setIPv6(link string, settings ...string) error {
+	for setting := range slices.Chunk(settings, 2) {
+		if err := linkSysctl("ipv6", link, setting[0]).Set(setting[1]); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// prepareHost configures the host's end and brings it up.
+func (w *wiring) prepareHost(context.Context) error {
+	if err := enableForwarding(w.Addrs()); err != nil {
+		return fmt.Errorf("turn on forwarding: %w", err)
+	}
+	// A link without IPv6 adds nothing to the routes that all links share, whose
+	// cost grows with their number.
+	settings := []string{"accept_ra", "0", "disable_ipv6", "1"}
+	if w.has(netip.Addr.Is6) {
+		settings = []string{"accept_ra", "0", "accept_dad", "0", "addr_gen_mode", "1", "disable_ipv6", "0"}
+	}
+	err := setIPv6(w.HostName, settings...)
+	if w.publishesOnLoopback() {
+		err = errors.Join(err, linkSysctl("ipv4", w.HostName, "route_localnet").Set("1"))
+	}
+	if err == nil {
+		err = w.host.LinkSetUp(w.hostLink)
+	}
+	if err != nil {
+		return fmt.Errorf("configure %s: %w", w.HostName, err)
+	}
+	return w.addGateways()
+}
+
+func (w *wiring) publishesOnLoopback() bool {
+	return slices.ContainsFunc(w.Ports, func(port conflist.Port) bool {
+		everywhere := !port.HostIP.IsValid() || port.HostIP == netip.IPv4Unspecified()
+		return port.HostIP.IsLoopback() || everywhere && w.LoopbackPorts
+	})
+}
+
+// addGateways gives the host's end the addresses that the container sends to.
+// Real addresses outlast what a permanent neighbour entry would not, such as a
+// chained plugin that changes the container's MAC.
+func (w *wiring) addGateways() error {
+	var gateways []*netlink.Addr
+	for _, address := range w.Addresses {
+		gateway := &netlink.Addr{IPNet: ipNet(single(address.Gateway))}
+		if address.Addr().Is6() {
+			gateways = append(gateways, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(gateway6, 64)), Flags: unix.IFA_F_NODAD})
+			gateway.Flags = unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE
+		} else if !address.SpareGateway && address.Uplink != "" {
+			// The host then speaks to the container from its real address.
+			gateway.Scope = unix.RT_SCOPE_LINK
+		}
+		gateways = append(gateways, gateway)
+	}
+	for _, gateway := range gateways {
+		if err := w.host.AddrAdd(w.hostLink, gateway); err != nil && !errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("add gateway %s to %s: %w", gateway.IP, w.HostName, err)
+		}
+	}
+	return nil
+}
+
+func enableForwarding(addrs []netip.Addr) error {
+	if slices.ContainsFunc(addrs, netip.Addr.Is4) {
+		if err := platform.NetSysctl("ipv4", "ip_forward").Ensure("1"); err != nil {
+			return err
+		}
+	}
+	if !slices.ContainsFunc(addrs, netip.Addr.Is6) {
+		return nil
+	}
+	forwarding := linkSysctl("ipv6", "all", "forwarding")
+	if on, err := forwarding.Get(); err != nil || on != "0" {
+		return err
+	}
+	if err := keepRouterAdvertisements(); err != nil {
+		return err
+	}
+	return forwarding.Set("1")
+}
+
+// keepRouterAdvertisements raises accept_ra from 1 to 2 on the links that heed
+// routers now. At 1, forwarding would drop their advertised default routes.
+func keepRouterAdvertisements() error {
+	links, err := os.ReadDir(string(platform.NetSysctl("ipv6", "conf")))
+	if err != nil {
+		return err
+	}
+	for _, link := range links {
+		name := link.Name()
+		if name == "all" || name == "default" || strings.HasPrefix(name, nat.LinkPrefix) {
+			continue
+		}
+		accept := linkSysctl("ipv6", name, "accept_ra")
+		accepts, _ := accept.Get()
+		forwards, _ := linkSysctl("ipv6", name, "forwarding").Get()
+		if accepts == "1" && forwards == "0" {
+			if err := accept.Set("2"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func hostRoute(link netlink.Link, addr netip.Addr) *netlink.Route {
+	return &netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(single(addr))}
+}
+
+// claimAddresses adds the host routes. The kernel lets only one of them exist
+// for an address, which makes it the last arbiter of who holds that.
+func (w *wiring) claimAddresses(context.Context) error {
+	for _, addr := range w.Addrs() {
+		err := w.host.RouteAdd(hostRoute(w.hostLink, addr))
+		if !errors.Is(err, unix.EEXIST) {
+			if err != nil {
+				return fmt.Errorf("add the host route to %s: %w", addr, err)
+			}
+			continue
+		}
+		if err := w.host.refuseTaken(addr, w.Key); err != nil {
+			return err
+		}
+		if !w.host.routesBy(addr, w.hostLink) {
+			return &network.InUseError{Addr: addr, By: "another route on the node"}
+		}
+	}
+	return nil
+}
+
+// routesBy reports whether the host sends addr to link by a route of its own.
+func (s side) routesBy(addr netip.Addr, link netlink.Link) bool {
+	r := s.lookup(addr, 0)
+	return r.dst.IsSingleIP() && !r.local && r.link.Attrs().Index == link.Attrs().Index
+}

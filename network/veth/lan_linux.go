@@ -1,0 +1,105 @@
+package veth
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-cni/berth/network"
+	"github.com/berth-cni/berth/network/neighbour"
+)
+
+func (s side) uplinkOf(address network.Address) (neighbour.Link, error) {
+	link, err := s.link(address.Uplink)
+	if link == nil {
+		return neighbour.Link{}, cmp.Or(err, fmt.Errorf("uplink %q of %s is gone", address.Uplink, address.Addr()))
+	}
+	return neighbour.LinkOf(link), nil
+}
+
+// probe asks the LAN for all the addresses at once.
+func (w *wiring) probe(ctx context.Context) error {
+	if !w.Announce || w.ConflictProbe == 0 {
+		return nil
+	}
+	errs := make([]error, len(w.Addresses))
+	var probes sync.WaitGroup
+	for i, address := range w.Addresses {
+		uplink, err := w.host.uplinkOf(address)
+		if errs[i] = err; err != nil {
+			continue
+		}
+		source := cmp.Or(w.host.subnetOf(address.Addr(), uplink.Index).source, netip.IPv4Unspecified())
+		probes.Go(func() {
+			var answered bool
+			if answered, errs[i] = neighbour.Probe(ctx, uplink, source, address.Addr(), w.ConflictProbe); answered {
+				errs[i] = &network.InUseError{Addr: address.Addr(), By: "a host on the LAN of " + uplink.Name}
+			}
+		})
+	}
+	probes.Wait()
+	return cmp.Or(errs...)
+}
+
+// announce makes the node answer for the addresses, and tells the LAN so.
+func (w *wiring) announce(ctx context.Context) error {
+	if !w.Announce {
+		return nil
+	}
+	var announcer neighbour.Announcer
+	defer announcer.Close()
+	for _, address := range w.Addresses {
+		uplink, err := w.host.uplinkOf(address)
+		if err == nil {
+			err = neighbour.Proxy(uplink, address.Addr())
+		}
+		if err != nil {
+			return err
+		}
+		// An uplink that cannot send yet has no peers to correct.
+		if err := announcer.Announce(ctx, uplink, address.Addr()); err != nil && !cannotSend(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+func cannotSend(err error) bool {
+	return errors.Is(err, unix.ENETDOWN) || errors.Is(err, unix.ENETUNREACH) || errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.ENOBUFS)
+}
+
+// unproxy stops the node answering for an endpoint's addresses.
+func (s side) unproxy(addresses []network.Address) error {
+	for _, address := range addresses {
+		uplink, err := s.link(address.Uplink)
+		if uplink != nil {
+			err = neighbour.Entry{LinkIndex: uplink.Attrs().Index, Addr: address.Addr()}.Remove()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// lostProxy returns an error that names the first proxy entry that is missing.
+func (w *wiring) lostProxy() error {
+	if !w.Announce {
+		return nil
+	}
+	for _, address := range w.Addresses {
+		uplink, err := w.host.uplinkOf(address)
+		if err != nil {
+			return err
+		}
+		if exists, err := (neighbour.Entry{LinkIndex: uplink.Index, Addr: address.Addr()}).Exists(); err != nil || !exists {
+			return cmp.Or(err, fmt.Errorf("the proxy entry for %s is missing from %s; berthctl repair restores it", address.Addr(), uplink.Name))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,108 @@
+package veth
+
+import (
+	"cmp"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-cni/berth/conflist"
+	"github.com/berth-cni/berth/network"
+)
+
+// A route is the kernel's answer to one lookup. It is zero if there is none.
+type route struct {
+	link    netlink.Link
+	dst     netip.Prefix
+	gateway netip.Addr
+	// source is the host's own address on a connected IPv4 subnet.
+	source netip.Addr
+	local  bool
+}
+
+// lookup returns the entry that routes addr, by the given link if via is not
+// zero. It asks the kernel instead of dumping a table that grows with each pod.
+func (s side) lookup(addr netip.Addr, via int) route {
+	found, err := s.RouteGetWithOptions(addr.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true, OifIndex: via})
+	// An unreachable or blackholed address comes back as an error.
+	if err != nil || len(found) == 0 {
+		return route{}
+	}
+	entry := found[0]
+	if len(entry.MultiPath) > 0 {
+		entry.LinkIndex, entry.Gw = entry.MultiPath[0].LinkIndex, entry.MultiPath[0].Gw
+	}
+	r := route{local: entry.Type == unix.RTN_LOCAL || entry.Type == unix.RTN_BROADCAST || entry.Type == unix.RTN_ANYCAST}
+	if r.link, err = s.LinkByIndex(entry.LinkIndex); err != nil {
+		return route{}
+	}
+	if entry.Dst != nil {
+		r.dst, _ = netipx.FromStdIPNet(entry.Dst)
+	}
+	r.gateway, _ = netipx.FromStdIP(entry.Gw)
+	r.source, _ = netipx.FromStdIP(entry.Src)
+	return r
+}
+
+// connected reports whether the route is that of a link's own subnet.
+func (r route) connected() bool {
+	return r.link != nil && !r.local && !r.gateway.IsValid() && r.dst.Bits() > 0 && !r.dst.IsSingleIP()
+}
+
+// subnetOf finds the connected subnet that holds addr. If addr is the node's or
+// a container's, its own route hides that, so nearby addresses are asked about.
+func (s side) subnetOf(addr netip.Addr, via int) route {
+	r := s.lookup(addr, via)
+	for bits := addr.BitLen() - 1; r.dst.IsSingleIP() && bits >= addr.BitLen()-24; bits-- {
+		around := netipx.RangeOfPrefix(netip.PrefixFrom(addr, bits).Masked())
+		for _, near := range []netip.Addr{around.From().Next(), around.To().Prev()} {
+			if r.dst.IsSingleIP() {
+				r = s.lookup(near, via)
+			}
+		}
+	}
+	if r.connected() && r.dst.Contains(addr) {
+		return r
+	}
+	return route{}
+}
+
+// defaultRoute looks up a retired address, for which nobody has a closer route:
+// the 6to4 relay's, or one of the 6bone's.
+func (s side) defaultRoute(ipv4 bool, via int) route {
+	if ipv4 {
+		return s.lookup(netip.AddrFrom4([4]byte{192, 88, 99, 1}), via)
+	}
+	return s.lookup(netip.AddrFrom16([16]byte{0x3f, 0xfe, 15: 1}), via)
+}
+
+// Uplink implements network.Host.
+func (Driver) Uplink(master string, addr netip.Addr) (network.Uplink, error) {
+	host, err := openHost()
+	if err != nil {
+		return network.Uplink{}, err
+	}
+	defer host.Close()
+	var link netlink.Link
+	via := 0
+	if master != "" {
+		if link, _ = host.link(master); link == nil {
+			return network.Uplink{}, &conflist.Error{Key: "master", Value: master, Problem: "there is no such link; name the node's uplink, or leave the key out"}
+		}
+		via = link.Attrs().Index
+	}
+	subnet := host.subnetOf(addr, via)
+	if link = cmp.Or(link, subnet.link); link != nil {
+		via = link.Attrs().Index
+	}
+	way := host.defaultRoute(addr.Is4(), via)
+	if link = cmp.Or(link, way.link); link == nil {
+		link = host.defaultRoute(!addr.Is4(), 0).link
+	}
+	if link == nil || link.Attrs().RawFlags&unix.IFF_LOOPBACK != 0 {
+		return network.Uplink{}, nil
+	}
+	return network.Uplink{Name: link.Attrs().Name, MTU: link.Attrs().MTU, Subnet: subnet.dst, Gateway: way.gateway}, nil
+}
