@@ -1,0 +1,172 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/berth-cni/berth/conflist"
+	"github.com/berth-cni/berth/ipam/store"
+	"github.com/berth-cni/berth/network"
+)
+
+// Reclaim gives a full DEL to the dead among the endpoints with these keys, or
+// with no keys, to every dead lease. It reports whether there was any.
+func (n *Node) Reclaim(ctx context.Context, keys ...string) bool {
+	var entries []Entry
+	var err error
+	if len(keys) == 0 {
+		entries, err = n.survey(ctx, false)
+	}
+	for _, key := range keys {
+		entries = append(entries, n.entry(ctx, key))
+	}
+	removed, suspects, failure := n.reclaim(ctx, entries, time.Now().Add(fadeWait))
+	if err = errors.Join(err, failure); err != nil {
+		n.log.Warn("reclaiming dead leases failed", zap.Error(err))
+	}
+	// A suspect that this call did not remove may have gone to a parallel one.
+	return len(removed) > 0 || slices.ContainsFunc(suspects, func(e Entry) bool {
+		_, found, _ := n.Read(e.Endpoint.Key)
+		return !found
+	})
+}
+
+// entry returns what is known of one key, which may be nothing more.
+func (n *Node) entry(ctx context.Context, key string) Entry {
+	entry := Entry{Endpoint: network.Endpoint{Key: key}}
+	_ = n.Store.View(ctx, func(tx *store.Tx) (err error) {
+		entry.Lease, _, err = tx.Lease(key)
+		return err
+	})
+	entry.Endpoint.Owner = entry.Lease.Owner
+	if record, found, _ := n.Read(key); found {
+		entry.Endpoint = record.Endpoint
+	}
+	return entry
+}
+
+// reclaim removes the dead among entries. Suspects are those without an endpoint.
+func (n *Node) reclaim(ctx context.Context, entries []Entry, patience time.Time) (removed, suspects []Entry, err error) {
+	var errs []error
+	for _, entry := range entries {
+		dead, err := n.dead(ctx, entry.Endpoint, patience)
+		if errs = append(errs, err); dead {
+			suspects = append(suspects, entry)
+		}
+	}
+	if len(suspects) == 0 {
+		return nil, nil, errors.Join(errs...)
+	}
+	// One at a time: to a second caller, the lease being reclaimed would look
+	// like an ADD in flight, and the pool would look full.
+	lock, err := n.Store.Lock(ctx, "reclaim", lockWait)
+	if err != nil {
+		return nil, suspects, err
+	}
+	defer lock.Release()
+	for _, entry := range suspects {
+		if !entry.Endpoint.Remnant && len(entry.Lease.Addresses) > 0 && len(n.entry(ctx, entry.Endpoint.Key).Lease.Addresses) == 0 {
+			continue
+		}
+		done, err := n.ifDead(ctx, entry.Endpoint, time.Time{}, func() error { return n.Remove(ctx, entry.Endpoint, nil) })
+		if errs = append(errs, err); done && err == nil {
+			removed = append(removed, entry)
+			n.log.Info("reclaimed a dead endpoint", zap.Stringer("owner", entry.Endpoint.Owner), zap.Stringers("addresses", entry.Lease.Addrs()))
+		}
+	}
+	return removed, suspects, errors.Join(append(errs, n.countReclaimed(ctx, removed))...)
+}
+
+func (n *Node) countReclaimed(ctx context.Context, removed []Entry) error {
+	leases := slices.DeleteFunc(slices.Clone(removed), func(e Entry) bool { return len(e.Lease.Addresses) == 0 })
+	if len(leases) == 0 {
+		return nil
+	}
+	return n.Store.Update(ctx, func(tx *store.Tx) error { return tx.Count(store.Counter{Event: store.Reclaimed}, uint64(len(leases))) })
+}
+
+// Collect removes whatever is provably dead, in every network, and returns it.
+func (n *Node) Collect(ctx context.Context) ([]Entry, error) {
+	entries, err := n.survey(ctx, true)
+	if err != nil {
+		return nil, err
+	}
+	var patience time.Time
+	if !n.Store.Visitor {
+		// A visitor may not see the runtime's mounts, and would wait in vain.
+		patience = time.Now().Add(fadeWait)
+	}
+	removed, _, err := n.reclaim(ctx, entries, patience)
+	return removed, errors.Join(err, n.Host.Sweep(ctx, false))
+}
+
+// Prune is GC for one network: it removes the endpoints that are not in keep,
+// or if keep is nil, the dead ones. It returns keep with the attachments that
+// it had to spare.
+func (n *Node) Prune(ctx context.Context, name string, keep []conflist.Attachment, remove func(network.Endpoint) error) ([]conflist.Attachment, error) {
+	started := time.Now()
+	entries, err := n.survey(ctx, true)
+	if err != nil {
+		return nil, err
+	}
+	kept := map[conflist.Attachment]bool{}
+	for _, owner := range keep {
+		kept[owner] = true
+	}
+	var errs []error
+	var ifDead []Entry
+	for _, entry := range entries {
+		switch e := entry.Endpoint; {
+		case e.Owner.Network != name && e.Owner.Network != "" || kept[e.Owner]:
+		case keep == nil || e.Owner.Network == "":
+			ifDead = append(ifDead, entry)
+		default:
+			// The runtime's list says nothing about an ADD that ended after it was made.
+			gone := false
+			_, err := n.idle(ctx, e.Key, func() error {
+				if record, _, _ := n.Read(e.Key); record.Created.After(started) {
+					return nil
+				}
+				gone = true
+				return remove(e)
+			})
+			if errs = append(errs, err); err != nil || !gone {
+				keep = append(keep, e.Owner)
+			}
+		}
+	}
+	_, _, err = n.reclaim(ctx, ifDead, started.Add(fadeWait))
+	return keep, errors.Join(append(errs, err, n.Host.Sweep(ctx, false))...)
+}
+
+// Reset removes every endpoint and lease, live or not, and all that they share.
+// It returns the entries that it removed, and leaves the store's folder.
+func (n *Node) Reset(ctx context.Context) ([]Entry, error) {
+	entries, err := n.survey(ctx, true)
+	if err != nil {
+		return nil, err
+	}
+	var removed []Entry
+	var errs []error
+	for _, entry := range entries {
+		lock, err := n.Lock(ctx, entry.Endpoint.Key)
+		if err == nil {
+			err = n.Remove(ctx, entry.Endpoint, nil)
+			lock.Release()
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", entry.Endpoint.Owner, err))
+		} else {
+			removed = append(removed, entry)
+		}
+	}
+	if len(errs) > 0 {
+		return removed, errors.Join(errs...)
+	}
+	return removed, n.Host.Sweep(ctx, true)
+}

@@ -1,0 +1,138 @@
+// Package node joins the lease store to the driver, for the work that the
+// plugin, berthctl and berthd share: a full DEL, finding dead leases, repair.
+package node
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/berth-cni/berth/conflist"
+	"github.com/berth-cni/berth/ipam"
+	"github.com/berth-cni/berth/ipam/store"
+	"github.com/berth-cni/berth/network"
+	"github.com/berth-cni/berth/platform"
+)
+
+// lockWait bounds the wait for another call's work on an endpoint or the node.
+const lockWait = 30 * time.Second
+
+// A Node is one lease store and the host's endpoints. It holds nothing open,
+// and goroutines may share it.
+type Node struct {
+	Store  *store.Store
+	Driver network.Driver
+	Host   network.Host
+	log    *zap.Logger
+}
+
+// Open returns the node as the plugin sees it for one network.
+func Open(config *conflist.Config, log *zap.Logger) *Node {
+	n := &Node{log: log}
+	n.Store = &store.Store{Dir: config.IPAM.DataDir, Live: n.liveLeases}
+	n.Driver, n.Host = system(config)
+	return n
+}
+
+// Visit returns the node for berthctl and berthd. From outside the network
+// namespace that made the leases, its methods fail with store.ErrForeign.
+func Visit(dataDir string, log *zap.Logger) *Node {
+	n := Open(&conflist.Config{IPAM: conflist.IPAM{DataDir: dataDir}}, log)
+	n.Store.Visitor = true
+	return n
+}
+
+// Lock marks a call for the endpoint with this key as in flight.
+func (n *Node) Lock(ctx context.Context, key string) (*platform.Lock, error) {
+	return n.Store.Lock(ctx, "endpoint "+key, lockWait)
+}
+
+// idle runs work with an endpoint's lock, and reports false without running it
+// if a call for that endpoint is in flight.
+func (n *Node) idle(ctx context.Context, key string, work func() error) (bool, error) {
+	lock, err := n.Store.Lock(ctx, "endpoint "+key, 0)
+	if errors.Is(err, platform.ErrBusy) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	defer lock.Release()
+	return true, work()
+}
+
+// Vacate refuses an endpoint that exists. What a dead one of the same name has
+// left is removed instead. The caller holds the endpoint's lock.
+func (n *Node) Vacate(ctx context.Context, e network.Endpoint) error {
+	occupied := n.Driver.Vacant(ctx, e)
+	if occupied != nil && !errors.Is(occupied, network.ErrAttached) {
+		return occupied
+	}
+	earlier, found, err := n.Read(e.Key)
+	if err != nil || occupied == nil && !found {
+		return err
+	}
+	earlier.Endpoint.Key, earlier.Endpoint.Owner = e.Key, e.Owner
+	if dead, err := n.dead(ctx, earlier.Endpoint, time.Now().Add(fadeWait)); err != nil || !dead {
+		return errors.Join(occupied, err)
+	}
+	if err := n.Remove(ctx, earlier.Endpoint, nil); err != nil {
+		return err
+	}
+	return n.Driver.Vacant(ctx, e)
+}
+
+// Remove is a full DEL, and the one path of DEL, rollback and reclaiming. The
+// lease goes last, and stays if the endpoint does. backend may be nil: the one
+// that gave the lease is on record. The caller holds the endpoint's lock.
+func (n *Node) Remove(ctx context.Context, e network.Endpoint, backend ipam.Backend) error {
+	log := n.log.With(zap.String("key", e.Key))
+	record, found, unreadable := n.Read(e.Key)
+	sandbox := e.Sandbox
+	if found {
+		e = record.Endpoint
+		e.Sandbox = sandbox
+	}
+	detached := n.Driver.Detach(ctx, e)
+	if missing, ok := errors.AsType[*network.NotFoundError](detached); ok {
+		log.Info("nothing to detach", zap.String("missing", string(missing.Kind)), zap.Error(detached))
+	} else if detached != nil {
+		return detached
+	}
+
+	if err := n.release(ctx, e, record.Origin, backend); err != nil {
+		if record.Origin != nil {
+			return err
+		}
+		// Either the lease is in the store, where it is now dead and will be
+		// reclaimed, or nothing says that the backend ever gave one.
+		log.Warn("release failed", zap.Error(err))
+	}
+	if err := n.Store.Update(ctx, func(tx *store.Tx) error { return tx.Release(e.Key) }); err != nil {
+		log.Warn("the lease stays in the store until it is reclaimed", zap.Error(err))
+	}
+	if errors.Is(unreadable, store.ErrNewerFormat) {
+		log.Warn("the record stays", zap.Error(unreadable))
+	} else if err := n.Forget(e.Key); err != nil {
+		log.Warn("the record stays until it is reclaimed", zap.Error(err))
+	}
+	return nil
+}
+
+// release prefers the caller's backend, whose configuration is the newer, but a
+// mistake made in that since the ADD must not keep the lease.
+func (n *Node) release(ctx context.Context, e network.Endpoint, origin *Origin, backend ipam.Backend) error {
+	if backend != nil {
+		if err := backend.Release(ctx, e.Owner); err == nil || origin == nil {
+			return err
+		}
+	}
+	if origin == nil {
+		return nil
+	}
+	// These keys were sound when they were recorded.
+	config, _ := conflist.Parse(origin.Config, origin.Args)
+	return n.Backend(config, Call{Path: origin.Path, Args: origin.Args}).Release(ctx, e.Owner)
+}

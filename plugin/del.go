@@ -1,0 +1,65 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/berth-cni/berth/internal/node"
+	"github.com/berth-cni/berth/ipam"
+	"github.com/berth-cni/berth/ipam/store"
+	"github.com/berth-cni/berth/network"
+	"github.com/berth-cni/berth/platform"
+)
+
+// del is DEL. Mistakes in the configuration do not stop it, and neither does a
+// store that cannot be written.
+func (c *call) del(ctx context.Context) error {
+	if c.mistakes != nil {
+		c.log.Warn("cleaning up despite the configuration", zap.Error(c.mistakes))
+	}
+	inFlight, err := c.node.Lock(ctx, c.endpoint.Key)
+	switch {
+	case errors.Is(err, platform.ErrBusy):
+		return err
+	case err != nil:
+		c.log.Warn("cleaning up without the store's lock", zap.Error(err))
+	default:
+		defer inFlight.Release()
+	}
+	if err := c.remove(ctx, c.endpoint); err != nil {
+		return err
+	}
+	took := time.Since(c.started)
+	c.log.Info("detached", zap.Duration("took", took))
+	if err := c.node.Store.Update(ctx, func(tx *store.Tx) error { return tx.Time("DEL", took) }); err != nil {
+		c.log.Warn("count the call", zap.Error(err))
+	}
+	return nil
+}
+
+// remove gives an endpoint of this network a full DEL. If ipam.type has changed
+// since its ADD, the backend on record is the one to tell.
+func (c *call) remove(ctx context.Context, e network.Endpoint) error {
+	var backend ipam.Backend
+	record, found, _ := c.node.Read(e.Key)
+	if origin := node.OriginOf(c.config, c.env); origin != nil && (!found || record.Origin != nil && record.Origin.Type == origin.Type) {
+		backend = c.backend
+	}
+	return c.node.Remove(ctx, e, backend)
+}
+
+// gc is GC. Like DEL, it goes on despite mistakes, but not in its list.
+func (c *call) gc(ctx context.Context) error {
+	keep, err := c.config.KeepList()
+	if err != nil {
+		return err
+	}
+	keep, err = c.node.Prune(ctx, c.config.Name, keep, func(e network.Endpoint) error {
+		c.log.Info("collecting", zap.Stringer("owner", e.Owner))
+		return c.remove(ctx, e)
+	})
+	return errors.Join(err, c.backend.Collect(ctx, keep))
+}

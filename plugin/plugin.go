@@ -1,0 +1,168 @@
+// Package plugin is the CNI verbs: the order of their steps, rollback, error
+// codes and results.
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/types"
+	"github.com/containernetworking/cni/pkg/utils"
+	"github.com/containernetworking/cni/pkg/version"
+	"go.uber.org/zap"
+
+	"github.com/berth-cni/berth/conflist"
+	"github.com/berth-cni/berth/internal/node"
+	"github.com/berth-cni/berth/ipam"
+	"github.com/berth-cni/berth/network"
+	"github.com/berth-cni/berth/platform"
+)
+
+// A verb is one value of CNI_COMMAND.
+type verb struct {
+	run func(*call, context.Context) error
+	// since is the first version of the specification that has it.
+	since string
+	needs []string
+}
+
+var verbs = map[string]verb{
+	"ADD":    {(*call).add, "0.1.0", []string{"CNI_CONTAINERID", "CNI_IFNAME", "CNI_NETNS"}},
+	"DEL":    {(*call).del, "0.1.0", []string{"CNI_CONTAINERID", "CNI_IFNAME"}},
+	"CHECK":  {(*call).check, "0.4.0", []string{"CNI_CONTAINERID", "CNI_IFNAME", "CNI_NETNS"}},
+	"GC":     {(*call).gc, "1.1.0", nil},
+	"STATUS": {(*call).status, "1.1.0", nil},
+}
+
+// A call is one run of the plugin.
+type call struct {
+	config *conflist.Config
+	// mistakes are the configuration's. Each verb decides whether they stop it.
+	mistakes error
+	env      node.Call
+	// endpoint has only its identity and sandbox.
+	endpoint network.Endpoint
+	node     *node.Node
+	backend  ipam.Backend
+	log      *zap.Logger
+	stdout   io.Writer
+	started  time.Time
+}
+
+// Run serves one CNI call and returns the exit status. It does without the skel
+// package, which reads stdin without limit and looks at CNI_NETNS only after
+// the verb has run.
+func Run(ctx context.Context, getenv func(string) string, stdin io.Reader, stdout io.Writer) int {
+	c := &call{stdout: stdout, started: time.Now(), log: zap.NewNop()}
+	command := getenv("CNI_COMMAND")
+	err := c.serve(ctx, command, getenv, stdin)
+	if err == nil {
+		return 0
+	}
+	answer := failure{CNIVersion: version.Current(), Code: codeOf(err), Msg: message(command, err)}
+	if c.config != nil && slices.Contains(version.All.SupportedVersions(), c.config.CNIVersion) {
+		answer.CNIVersion = c.config.CNIVersion
+	}
+	c.log.Error("failed", zap.Uint("code", answer.Code), zap.Error(err))
+	_ = json.NewEncoder(stdout).Encode(answer)
+	return 1
+}
+
+func (c *call) serve(ctx context.Context, command string, getenv func(string) string, stdin io.Reader) error {
+	verb, known := verbs[command]
+	if !known && command != "VERSION" {
+		return coded(types.ErrInvalidEnvironmentVariables, "unknown CNI_COMMAND %q; use ADD, DEL, CHECK, GC, STATUS or VERSION", command)
+	}
+	data, err := io.ReadAll(io.LimitReader(stdin, conflist.MaxSize+1))
+	if err != nil {
+		return coded(types.ErrIOFailure, "read stdin: %w", err)
+	}
+	if len(data) > conflist.MaxSize {
+		return coded(types.ErrInvalidNetworkConfig, "the configuration on stdin is too large: the limit is 1 MiB")
+	}
+	c.env = node.Call{Path: getenv("CNI_PATH"), Sandbox: getenv("CNI_NETNS"), Args: getenv("CNI_ARGS")}
+	c.config, c.mistakes = conflist.Parse(data, c.env.Args)
+	if command == "VERSION" {
+		return c.version()
+	}
+	c.endpoint = network.For(conflist.Attachment{Network: c.config.Name, ContainerID: getenv("CNI_CONTAINERID"), IfName: getenv("CNI_IFNAME")})
+	c.endpoint.Sandbox = c.env.Sandbox
+	if err := cmp.Or(verb.checkEnvironment(getenv), c.checkIdentity(), verb.checkVersion(command, c.config.CNIVersion)); err != nil {
+		return err
+	}
+	c.log = platform.NewLogger(c.config.LogFile, c.config.LogLevel).With(
+		zap.String("verb", command), zap.String("network", c.config.Name),
+		zap.String("container", c.endpoint.Owner.ContainerID), zap.String("ifname", c.endpoint.Owner.IfName))
+	c.node = node.Open(c.config, c.log)
+	c.backend = c.node.Backend(c.config, c.env)
+	return verb.run(c, ctx)
+}
+
+func (v verb) checkEnvironment(getenv func(string) string) error {
+	validators := map[string]func(string) *types.Error{"CNI_CONTAINERID": utils.ValidateContainerID, "CNI_IFNAME": validateIfName}
+	for _, name := range v.needs {
+		value := getenv(name)
+		if value == "" {
+			return coded(types.ErrInvalidEnvironmentVariables, "%s is not set; this verb needs %s", name, strings.Join(v.needs, ", "))
+		}
+		if validate := validators[name]; validate != nil {
+			if err := validate(value); err != nil {
+				return coded(types.ErrInvalidEnvironmentVariables, "%s: %.120q: %s", name, value, err.Msg)
+			}
+		}
+	}
+	return nil
+}
+
+func validateIfName(name string) *types.Error {
+	if strings.Contains(name, "%") {
+		// The kernel would take it for a pattern and choose another name.
+		return &types.Error{Msg: "interface name contains %"}
+	}
+	return utils.ValidateInterfaceName(name)
+}
+
+// checkIdentity fails on the mistakes that leave no network to work on.
+func (c *call) checkIdentity() error {
+	mistakes, _ := errors.AsType[conflist.Errors](c.mistakes)
+	if slices.ContainsFunc(mistakes, func(e *conflist.Error) bool { return e.Kind == conflist.Undecodable || e.Key == "name" }) {
+		return c.mistakes
+	}
+	return nil
+}
+
+func (v verb) checkVersion(command, asked string) error {
+	supported := version.All.SupportedVersions()
+	switch i := slices.Index(supported, asked); {
+	case i < 0:
+		return coded(types.ErrIncompatibleCNIVersion, "cniVersion: %.40q: use one of %s", asked, strings.Join(supported, ", "))
+	case i < slices.Index(supported, v.since):
+		return coded(types.ErrIncompatibleCNIVersion, "cniVersion: %q: %s needs %s or later", asked, command, v.since)
+	}
+	return nil
+}
+
+func (c *call) version() error {
+	var asked struct {
+		CNIVersion string `json:"cniVersion"`
+	}
+	// Old runtimes send nothing, and get the latest version.
+	_ = json.Unmarshal(c.config.Raw, &asked)
+	return json.NewEncoder(c.stdout).Encode(struct {
+		CNIVersion        string   `json:"cniVersion"`
+		SupportedVersions []string `json:"supportedVersions"`
+	}{cmp.Or(asked.CNIVersion, version.Current()), version.All.SupportedVersions()})
+}
+
+// About describes the plugin to someone who runs it by hand.
+func About() string {
+	return fmt.Sprintf("berth %s\nA CNI plugin, run by a container runtime or cnitool. CNI versions: %s",
+		platform.Version, strings.Join(version.All.SupportedVersions(), ", "))
+}

@@ -1,0 +1,68 @@
+package plugin
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/containernetworking/cni/pkg/types"
+	current "github.com/containernetworking/cni/pkg/types/100"
+	"github.com/containernetworking/cni/pkg/version"
+	"go4.org/netipx"
+
+	"github.com/berth-cni/berth/network"
+)
+
+// prevResult returns the result of the chain so far, which may be empty.
+func (c *call) prevResult() (*current.Result, error) {
+	if c.config.PrevResult == nil {
+		return &current.Result{CNIVersion: current.ImplementedSpecVersion}, nil
+	}
+	// The library's converters would crash on a null in one of these lists.
+	var lists struct{ Interfaces, IPs, Routes []*struct{} }
+	if err := json.Unmarshal(c.config.PrevResult, &lists); err != nil {
+		return nil, coded(types.ErrDecodingFailure, "prevResult: %w", err)
+	}
+	if slices.Contains(slices.Concat(lists.Interfaces, lists.IPs, lists.Routes), nil) {
+		return nil, coded(types.ErrDecodingFailure, "prevResult: a list holds null")
+	}
+	conf := types.PluginConf{CNIVersion: c.config.CNIVersion}
+	err := json.Unmarshal(c.config.PrevResult, &conf.RawPrevResult)
+	if err == nil {
+		err = version.ParsePrevResult(&conf)
+	}
+	var result *current.Result
+	if err == nil {
+		result, err = current.NewResultFromResult(conf.PrevResult)
+	}
+	if err != nil {
+		return nil, coded(types.ErrDecodingFailure, "prevResult: %w", err)
+	}
+	return result, nil
+}
+
+// print adds an endpoint to the chain's result, in the version that was asked for.
+func (c *call) print(result *current.Result, e network.Endpoint) error {
+	if e.HostMAC != "" {
+		result.Interfaces = append(result.Interfaces, &current.Interface{Name: e.HostName, Mac: e.HostMAC, Mtu: e.MTU})
+	}
+	inside := len(result.Interfaces)
+	result.Interfaces = append(result.Interfaces, &current.Interface{Name: e.Owner.IfName, Mac: e.MAC, Mtu: e.MTU, Sandbox: e.Sandbox})
+	for _, address := range e.Addresses {
+		result.IPs = append(result.IPs, &current.IPConfig{Interface: &inside, Address: *netipx.PrefixIPNet(address.Prefix), Gateway: address.Gateway.AsSlice()})
+	}
+	for _, route := range e.Routes {
+		printed := &types.Route{Dst: *netipx.PrefixIPNet(route.Dst), GW: route.Gateway.AsSlice(), MTU: route.MTU, AdvMSS: route.AdvMSS, Priority: route.Priority}
+		if route.Table != 0 {
+			printed.Table = &route.Table
+		}
+		result.Routes = append(result.Routes, printed)
+	}
+	if !e.DNS.IsEmpty() {
+		result.DNS = e.DNS
+	}
+	converted, err := result.GetAsVersion(c.config.CNIVersion)
+	if err != nil {
+		return err
+	}
+	return converted.PrintTo(c.stdout)
+}
