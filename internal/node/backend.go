@@ -10,6 +10,7 @@ import (
 	"github.com/berth-cni/berth/ipam/delegate"
 	"github.com/berth-cni/berth/ipam/embedded"
 	"github.com/berth-cni/berth/ipam/store"
+	"github.com/berth-cni/berth/ipam/supplied"
 )
 
 // A Call is the part of a CNI call's environment that a delegate inherits.
@@ -20,6 +21,8 @@ func (n *Node) Backend(config *conflist.Config, call Call) ipam.Backend {
 	switch config.IPAM.Type {
 	case conflist.Embedded:
 		return embedded.New(n.Store, config.IPAM)
+	case conflist.Agent:
+		return supplied.New(n.Store, config.IPAM)
 	case conflist.AzureCNS:
 		return azurecns.New(config, n.holderOf, n.log)
 	default:

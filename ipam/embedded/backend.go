@@ -37,6 +37,8 @@ type Backend struct {
 	// Stock runs under the store's lock, so that what it returns cannot be
 	// withdrawn before the lease is recorded.
 	Stock func(*store.Tx) (Stock, error)
+	// Retried leaves the counting of failures to a caller that tries again.
+	Retried bool
 }
 
 // New returns the backend for the pools of a conflist.
@@ -61,7 +63,9 @@ func (b *Backend) Lease(ctx context.Context, request ipam.Request) (ipam.Lease, 
 			chosen, err := stock.choose(tx, request, lastResort)
 			if denial, denied := errors.AsType[*denial](err); denied && (lastResort || errors.Is(err, ipam.ErrRefused)) {
 				// Nothing has been leased, so only the count is committed.
-				failure = err
+				if failure = err; b.Retried {
+					return nil
+				}
 				return tx.Count(store.Counter{Event: store.AllocationErrors, Pool: denial.pool, Scope: scope(len(request.IPs) > 0)}, 1)
 			}
 			if err == nil {

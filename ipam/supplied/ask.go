@@ -2,12 +2,24 @@ package supplied
 
 import "net/netip"
 
-// AskOp is the operation on the agent's socket that takes an Ask.
-const AskOp = "ask"
+// The plugin's operations on the agent's socket.
+const (
+	// AskOp takes an Ask. It returns an Answer when the store is worth another
+	// try, and at least once a second. An error is the source's refusal.
+	AskOp = "ask"
+	// StatusOp fails if an Ask is unlikely to be served.
+	StatusOp = "status"
+)
+
+// Answer tells a waiting ADD to try again.
+type Answer struct {
+	// Trouble is why the source last failed, if it has not recovered.
+	Trouble string `json:"trouble,omitempty"`
+}
 
 // Ask is an ADD that the node's ranges cannot serve.
 type Ask struct {
-	// Owner identifies the attachment that waits.
+	// Owner is the key of the attachment that waits.
 	Owner string `json:"owner"`
 	// Namespace, Pod and PodUID are empty outside Kubernetes.
 	Namespace string `json:"namespace,omitempty"`
@@ -18,6 +30,7 @@ type Ask struct {
 	// Addresses are the fixed addresses that the node does not hold.
 	Addresses []netip.Addr `json:"addresses,omitempty"`
 	// IPv4 and IPv6 are the families in which any address would do and none is free.
+	// Neither is set while the plugin knows of no pool for the container.
 	IPv4 bool `json:"ipv4,omitempty"`
 	IPv6 bool `json:"ipv6,omitempty"`
 }

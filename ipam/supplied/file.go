@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/berth-cni/berth/ipam/store"
 	"github.com/berth-cni/berth/platform"
 )
 
@@ -23,6 +24,9 @@ var ErrDamaged = errors.New("is damaged")
 
 type file struct {
 	Version int `json:"version"`
+	// Boot voids a supply that has outlived a reboot: the node may have lost
+	// its ranges while it was off.
+	Boot string `json:"boot,omitempty"`
 	Supply
 }
 
@@ -36,29 +40,32 @@ func Read(dataDir string) (Supply, error) {
 	if err != nil {
 		return Supply{}, err
 	}
-	supply, err := decode(data)
+	f, err := decode(data)
 	if err != nil {
 		return Supply{}, fmt.Errorf("%s %w", path, err)
 	}
-	return supply, nil
+	if boot, _, err := platform.NetworkScope(); err != nil || f.Boot != "" && f.Boot != boot {
+		return Supply{}, err
+	}
+	return f.Supply, nil
 }
 
-func decode(data []byte) (Supply, error) {
+func decode(data []byte) (file, error) {
 	var f file
 	// A newer format may give a key another type, and still has its version read.
 	err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), &f)
 	switch {
 	case f.Version > formatVersion:
-		return Supply{}, fmt.Errorf("has format %d, and this release reads format %d: upgrade berth and berthd together", f.Version, formatVersion)
+		return f, fmt.Errorf("(format %d) %w", f.Version, store.ErrNewerFormat)
 	case err == nil && f.Version != formatVersion:
 		err = errors.New("it has no version")
 	case err == nil:
 		err = f.validate()
 	}
 	if err != nil {
-		return Supply{}, fmt.Errorf("%w: %w", ErrDamaged, err)
+		return f, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	return f.Supply, nil
+	return f, nil
 }
 
 // Write stores s in dataDir and reports whether that changed anything. The
@@ -67,7 +74,11 @@ func Write(dataDir string, s Supply) (changed bool, err error) {
 	if err := s.validate(); err != nil {
 		return false, fmt.Errorf("refuse an unusable supply: %w", err)
 	}
-	data, err := json.MarshalIndent(file{formatVersion, s}, "", "  ")
+	boot, _, err := platform.NetworkScope()
+	if err != nil {
+		return false, err
+	}
+	data, err := json.MarshalIndent(file{formatVersion, boot, s}, "", "  ")
 	if err != nil {
 		return false, err
 	}
@@ -76,6 +87,5 @@ func Write(dataDir string, s Supply) (changed bool, err error) {
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
 		return false, nil
 	}
-	// Synced, because the source gives a range away as soon as this returns.
-	return true, platform.ReplaceFile(path, data, true)
+	return true, platform.ReplaceFile(path, data, false)
 }

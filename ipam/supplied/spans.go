@@ -1,7 +1,9 @@
 package supplied
 
 import (
+	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"go4.org/netipx"
@@ -44,6 +46,9 @@ func (p Pool) share() (share Share, err error) {
 	if i := slices.IndexFunc(p.Ranges, func(r Range) bool { return !r.Addresses.IsValid() }); i >= 0 {
 		return share, fmt.Errorf("range %d has no addresses", i)
 	}
+	if p.Name == "" {
+		return share, errors.New("it has no name")
+	}
 	if p.Mode != "" {
 		if share.Mode, err = conflist.ParseMode(p.Mode); err != nil {
 			return share, err
@@ -54,6 +59,12 @@ func (p Pool) share() (share Share, err error) {
 		for _, r := range p.Ranges {
 			share.Whole.Entries = append(share.Whole.Entries, conflist.Entry{Range: r.Addresses})
 			share.all = append(share.all, pool.Span{Range: r.Addresses, Pool: p.Name, AvoidBuggy: p.AvoidBuggyIPs})
+		}
+		// An entry with no span names a family and gives out nothing.
+		for none, named := range map[netip.Addr]bool{netip.IPv4Unspecified(): p.IPv4, netip.IPv6Unspecified(): p.IPv6} {
+			if named {
+				share.Whole.Entries = append(share.Whole.Entries, conflist.Entry{Range: netipx.IPRangeFrom(none, none)})
+			}
 		}
 		return share, nil
 	}
@@ -87,4 +98,17 @@ func (s Share) Spans(r Range) []pool.Span {
 		spans = append(spans, span)
 	}
 	return spans
+}
+
+// givesOut reports whether the pool's rules allow addr, on whichever node. Only
+// its source knows the extent of a pool that has no Addresses.
+func (s Share) givesOut(addr netip.Addr) bool {
+	if len(s.Addresses) == 0 {
+		return s.hasFamily(addr.Is4())
+	}
+	return slices.ContainsFunc(s.all, func(span pool.Span) bool { return span.Contains(addr) })
+}
+
+func (s Share) hasFamily(ipv4 bool) bool {
+	return slices.ContainsFunc(s.Whole.Entries, func(e conflist.Entry) bool { return e.Range.From().Is4() == ipv4 })
 }

@@ -16,6 +16,9 @@ type Supply struct {
 	// Network is the network's own address space on every node. Traffic to it
 	// is not masqueraded.
 	Network []netip.Prefix `json:"network,omitempty"`
+	// Nodes are where the other nodes themselves send from. Overlay mode admits
+	// connections from them and from Network.
+	Nodes []netip.Prefix `json:"nodes,omitempty"`
 	// Pools are tried in order. A pool of which the node holds nothing yet is
 	// listed too, so that the plugin knows its families and whom it admits.
 	Pools []Pool `json:"pools,omitempty"`
@@ -42,6 +45,7 @@ type Pool struct {
 	// Overhead is the size of the tunnel header, taken off the uplink's MTU.
 	Overhead int `json:"overhead,omitempty"`
 	// Pack fills the fullest range first, so that others empty and can go back.
+	// Like CoolDown, it applies to the whole supply if any pool sets it.
 	Pack bool `json:"pack,omitempty"`
 	// CoolDown is how long a released address is left out of automatic allocation.
 	CoolDown time.Duration `json:"coolDownNanoseconds,omitempty"`
@@ -64,7 +68,7 @@ type Range struct {
 // Replace returns want, plus those ranges of s that want leaves out and that
 // still hold a busy address. They stay as Draining.
 func (s Supply) Replace(want Supply, busy []netip.Addr) Supply {
-	next := Supply{Network: want.Network, Pools: slices.Clone(want.Pools)}
+	next := Supply{Network: want.Network, Nodes: want.Nodes, Pools: slices.Clone(want.Pools)}
 	wanted := want.held()
 	for _, old := range s.Pools {
 		draining := old.leftBehind(wanted, busy)
@@ -101,6 +105,12 @@ func (p Pool) leftBehind(wanted *netipx.IPSet, busy []netip.Addr) []Range {
 
 // Overlaps reports whether the node holds any address of r, draining or not.
 func (s Supply) Overlaps(r netipx.IPRange) bool { return s.held().OverlapsRange(r) }
+
+// Covers reports whether s holds every address that other does.
+func (s Supply) Covers(other Supply) bool {
+	held := s.held()
+	return !slices.ContainsFunc(other.held().Ranges(), func(r netipx.IPRange) bool { return !held.ContainsRange(r) })
+}
 
 func (s Supply) held() *netipx.IPSet {
 	var all netipx.IPSetBuilder

@@ -14,6 +14,10 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/berth-cni/berth/agent/internal/watch"
+	"github.com/berth-cni/berth/conflist"
+	"github.com/berth-cni/berth/internal/node"
 )
 
 // A Feature is one thing that the agent does.
@@ -38,9 +42,14 @@ type Daemon struct {
 	Settings
 	Log     *zap.Logger
 	Metrics *prometheus.Registry
+	// Config is Berth's entry of the conflist, as it was when the agent started.
+	Config *conflist.Config
 	// DataDir holds the lease store and the local socket.
 	DataDir string
+	// Node is the lease store and the host's endpoints.
+	Node *node.Node
 
+	watchers map[string][]watch.Signal
 	loops    []loop
 	checks   []check
 	handlers map[string]handler
@@ -71,17 +80,20 @@ func Run(ctx context.Context, p Process, features []Feature) error {
 		Settings: settings,
 		Log:      newLogger(p.Stderr, settings.logLevel),
 		Metrics:  prometheus.NewRegistry(),
-		DataDir:  "/run/berth",
+		watchers: map[string][]watch.Signal{},
 		handlers: map[string]handler{},
 	}
 	d.Metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-
-	// The socket comes first: holding it shows that no other agent serves this store.
-	closeSocket, err := d.listenLocal(ctx)
-	if err != nil {
+	if err := d.loadNetwork(); err != nil {
 		return err
 	}
-	defer closeSocket()
+	// The socket comes first: holding it shows that no other agent serves this store.
+	if err := d.listenLocal(ctx); err != nil {
+		return err
+	}
+	if err := d.watchFolder(); err != nil {
+		return err
+	}
 	for _, feature := range features {
 		if err := feature.Setup(ctx, d); err != nil {
 			return err

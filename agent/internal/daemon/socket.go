@@ -6,16 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
 	"go.uber.org/zap"
 
+	"github.com/berth-cni/berth/agent/internal/watch"
 	"github.com/berth-cni/berth/internal/control"
+	"github.com/berth-cni/berth/platform"
 )
 
 const (
@@ -41,47 +43,75 @@ func Handle[Args, Result any](d *Daemon, op string, serve func(context.Context, 
 	}
 }
 
+// localSocket is the socket, and the lock that shows that no other agent serves
+// the store.
+type localSocket struct {
+	net.Listener
+	lock *flock.Flock
+}
+
 // listenLocal claims the store for this agent and opens its socket.
-func (d *Daemon) listenLocal(ctx context.Context) (release func(), err error) {
-	if err := os.MkdirAll(d.DataDir, 0o700); err != nil {
-		return nil, fmt.Errorf("ipam.dataDir: %w", err)
+func (d *Daemon) listenLocal(ctx context.Context) error {
+	socket, err := openSocket(ctx, d.DataDir)
+	if err != nil {
+		return err
 	}
 	path := control.SocketPath(d.DataDir)
+	changed := d.Changes(filepath.Base(path))
+	d.Go("local socket", func(ctx context.Context) error {
+		var running sync.WaitGroup
+		defer running.Wait()
+		for {
+			listener := socket.Listener
+			running.Go(func() { d.accept(ctx, listener, &running) })
+			// Whoever wipes the store's folder takes the socket with it.
+			for err = nil; err == nil && changed.Wait(ctx, 0); {
+				_, err = os.Lstat(path)
+			}
+			_ = errors.Join(socket.Close(), socket.lock.Close())
+			if !watch.Sleep(ctx, wipePause) {
+				return nil
+			}
+			if socket, err = openSocket(ctx, d.DataDir); err != nil {
+				return err
+			}
+		}
+	})
+	return nil
+}
+
+func openSocket(ctx context.Context, dataDir string) (localSocket, error) {
+	if err := platform.MakePrivateDir(dataDir); err != nil {
+		return localSocket{}, fmt.Errorf("ipam.dataDir: %w", err)
+	}
+	path := control.SocketPath(dataDir)
 	lock := flock.New(path + ".lock")
 	switch locked, err := lock.TryLock(); {
 	case err != nil:
-		return nil, fmt.Errorf("ipam.dataDir: %w", err)
+		return localSocket{}, fmt.Errorf("ipam.dataDir: %w", err)
 	case !locked:
-		return nil, fmt.Errorf("another berthd already serves %s: stop it first", d.DataDir)
+		return localSocket{}, fmt.Errorf("another berthd already serves %s: stop it first", dataDir)
 	}
-	listener, err := listenPrivately(ctx, path)
+	_ = os.Remove(path) // left by an agent that was killed; if it stays, Listen says so
+	listener, err := (&net.ListenConfig{Control: ownerOnly}).Listen(ctx, "unix", path)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open the local socket: %w", err), lock.Close())
+		return localSocket{}, errors.Join(fmt.Errorf("open the local socket: %w", err), lock.Close())
 	}
-	d.Go("local socket", func(ctx context.Context) error { return d.serveLocal(ctx, listener) })
-	return func() {
-		_ = listener.Close()
-		_ = lock.Close()
-	}, nil
+	return localSocket{listener, lock}, nil
 }
 
-func listenPrivately(ctx context.Context, path string) (net.Listener, error) {
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	return (&net.ListenConfig{Control: ownerOnly}).Listen(ctx, "unix", path)
-}
-
-func (d *Daemon) serveLocal(ctx context.Context, listener net.Listener) error {
-	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	var calls sync.WaitGroup
-	defer calls.Wait()
+func (d *Daemon) accept(ctx context.Context, listener net.Listener, running *sync.WaitGroup) {
 	for {
 		conn, err := listener.Accept()
-		if err != nil {
-			return err
+		if errors.Is(err, net.ErrClosed) {
+			return
 		}
-		calls.Go(func() {
+		if err != nil {
+			d.Log.Warn("cannot accept a call on the local socket", zap.Error(err))
+			watch.Sleep(ctx, time.Second)
+			continue
+		}
+		running.Go(func() {
 			if err := d.serveCall(ctx, conn); err != nil {
 				d.Log.Debug("a call on the local socket was cut short", zap.Error(err))
 			}

@@ -1,6 +1,7 @@
 package ranges
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -23,14 +24,13 @@ type Keeper struct {
 	node    Node
 	log     *zap.Logger
 	wake    watch.Signal
-	failure atomic.Pointer[error] // nil once the source has succeeded
+	failure atomic.Pointer[error] // of the last pass
+	ready   atomic.Bool
 }
 
 // NewKeeper returns a Keeper that is yet to be Run.
 func NewKeeper(source Source, node Node, log *zap.Logger) *Keeper {
-	k := &Keeper{source: source, node: node, log: log, wake: watch.NewSignal()}
-	k.failure.Store(new(errors.New("the source has not answered yet")))
-	return k
+	return &Keeper{source: source, node: node, log: log, wake: watch.NewSignal()}
 }
 
 // Wake has the source reconcile soon. It never blocks.
@@ -39,6 +39,13 @@ func (k *Keeper) Wake() { k.wake.Raise() }
 // Ready fails until the source has succeeded once. A later outage leaves the
 // node ready, because it goes on allocating from what it holds.
 func (k *Keeper) Ready() error {
+	if k.ready.Load() {
+		return nil
+	}
+	return cmp.Or(k.trouble(), errors.New("the source has not answered yet"))
+}
+
+func (k *Keeper) trouble() error {
 	if err := k.failure.Load(); err != nil {
 		return *err
 	}
@@ -52,13 +59,12 @@ func (k *Keeper) Run(ctx context.Context) error {
 		again, err := k.source.Reconcile(ctx, k.node)
 		if err == nil || ctx.Err() != nil {
 			k.failure.Store(nil)
+			k.ready.Store(true)
 			retry = firstRetry
 			k.wake.Wait(ctx, again)
 			continue
 		}
-		if k.failure.Load() != nil {
-			k.failure.Store(&err)
-		}
+		k.failure.Store(&err)
 		pause := retry/2 + rand.N(retry/2)
 		retry = min(2*retry, lastRetry)
 		k.log.Warn("cannot reconcile this node's ranges", zap.Error(err), zap.Duration("retryIn", pause))

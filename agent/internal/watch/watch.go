@@ -22,6 +22,14 @@ func (s Signal) Raise() {
 	}
 }
 
+// Clear forgets the changes so far, for a caller that is about to look at them all.
+func (s Signal) Clear() {
+	select {
+	case <-s:
+	default:
+	}
+}
+
 // Wait returns once s is raised or a positive limit has passed. It reports
 // false if ctx ended instead. A nil Signal is never raised.
 func (s Signal) Wait(ctx context.Context, limit time.Duration) bool {
