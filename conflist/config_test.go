@@ -1,0 +1,150 @@
+package conflist
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth-cni/berth/platform"
+)
+
+// parseWith parses a Linux network that has one pool and the given keys.
+func parseWith(keys, cniArgs string) (*Config, error) {
+	return ParseFor("linux", []byte(`{"name": "pods", `+lintPools+`, `+keys+`}`), cniArgs)
+}
+
+func TestDefaults(t *testing.T) {
+	config, err := parseWith(`"type": "berth"`, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	ipam := config.IPAM
+	if ipam.Type != Embedded || ipam.Mode != PodSubnet || ipam.DataDir != platform.DataDir() || ipam.Routes != nil || !ipam.Pools[0].AutoAssign {
+		t.Errorf("ipam: %+v", ipam)
+	}
+	if !config.SourceCheck || !config.LoopbackPorts || config.IPMasq || config.ConflictProbe != 0 || config.MTU != 0 {
+		t.Errorf("%+v", config)
+	}
+}
+
+func TestUntidyTextMeansTheSame(t *testing.T) {
+	clean, err := parseWith(`"conflictProbe": "200ms", "ipam": {"mode": "nodesubnet", "pools": [
+		{"name": "lan", "addresses": ["10.1.0.0/24", "fd00::a-fd00::f"], "exclude": ["10.1.0.7"], "namespaces": ["web"]}]}`, "")
+	if err != nil || clean.ConflictProbe != 200*time.Millisecond {
+		t.Fatalf("%+v, %v", clean, err)
+	}
+	untidy, err := parseWith(`"ConflictProbe": "200 MS", "IPAM": {"type": " Berth", "Mode": "NodeSubnet ", "pools": [
+		{"name": " lan", "Addresses": ["", " 10.1.0.0 / 24 ", "FD00::A - FD00::F"], "exclude": ["::ffff:10.1.0.7", " "], "namespaces": ["Web", ""]}, {}]}`, "")
+	if err != nil || untidy.ConflictProbe != clean.ConflictProbe || untidy.IPAM.Mode != NodeSubnet || !reflect.DeepEqual(untidy.IPAM.Pools, clean.IPAM.Pools) {
+		t.Errorf("got %+v, %v\nwant %+v", untidy.IPAM, err, clean.IPAM)
+	}
+}
+
+func TestMistakesNameKeyAndValue(t *testing.T) {
+	pool := func(keys string) string { return `"ipam": {"pools": [{` + keys + `}]}` }
+	for _, test := range []struct {
+		keys string
+		kind Kind
+		want string
+	}{
+		{pool(`"addresses": ["10.1.0.0/33"]`), Invalid, `ipam.pools[0].addresses[0]: "10.1.0.0/33": not a CIDR`},
+		{pool(`"addresses": ["10.1.0.5/24"]`), Invalid, "write 10.1.0.0/24"},
+		{pool(`"addresses": ["10.1.0.9-10.1.0.3"]`), Invalid, "reversed; write 10.1.0.3-10.1.0.9"},
+		{pool(`"addresses": ["10.1.0.9-fd00::1"]`), Invalid, "mixes IPv4 and IPv6"},
+		{pool(`"addresses": ["10.1.0.9-20"]`), Invalid, "a range such as"},
+		{pool(`"addresses": ["10.0.0.0/8", "10.1.0.0/24"]`), Invalid, `addresses[1]: "10.1.0.0/24": overlaps 10.0.0.0/8 at ipam.pools[0].addresses[0]`},
+		{pool(`"addresses": ["127.0.0.0/24"]`), Invalid, "overlaps 127.0.0.0/8"},
+		{pool(`"addresses": ["10.1.0.0/24"], "subnet": "10.2.0.0/16"`), Invalid, "outside the pool's subnet 10.2.0.0/16"},
+		{pool(`"name": "a", "addresses": [" "]`), Invalid, "addresses: is empty"},
+		{pool(`"name": "a", "addresses": ["10.1.0.0/24"]}, {"name": "A", "addresses": ["10.2.0.0/24"]`), Invalid, "has this name already"},
+		{`"ipam": {"pools": []}`, Invalid, "ipam.pools: is empty"},
+		{`"ipam": {"mode": "lan"}`, Invalid, `ipam.mode: "lan": unknown mode; use podsubnet, nodesubnet or overlay`},
+		{`"ipam": {"type": "DHCP"}`, Unsupported, `ipam.type: "DHCP"`},
+		{`"ipam": {"type": "../sh"}`, Invalid, "not a path"},
+		{`"ipam": {"dataDir": "leases"}`, Invalid, `ipam.dataDir: "leases": must be an absolute path`},
+		{`"ipam": {"routes": [{"dst": "default"}]}`, Invalid, `ipam.routes[0].dst: "default"`},
+		{`"mtu": 12`, Invalid, `mtu: "12"`},
+		{`"mtu": "1400"`, Invalid, `mtu: is the string "1400", but must be a whole number`},
+		{`"conflictProbe": "1h"`, Invalid, "up to 10s"},
+		{`"logLevel": "loud"`, Invalid, `logLevel: "loud"`},
+		{`"name": "a b"`, Invalid, `name: "a b"`},
+		{`"mtu": 1,`, Undecodable, "not a JSON object"},
+	} {
+		_, err := parseWith(test.keys, "")
+		if mistake, ok := errors.AsType[*Error](err); !ok || mistake.Kind != test.kind || !strings.Contains(err.Error(), test.want) {
+			t.Errorf("%s: got %v, want kind %d with %q", test.keys, err, test.kind, test.want)
+		}
+	}
+}
+
+func TestSoundKeysSurviveMistakes(t *testing.T) {
+	dir := t.TempDir()
+	config, err := parseWith(fmt.Sprintf(`"mtu": "big", "ipam": {"mode": "lan", "type": "host-local", "dataDir": %q}`, dir), "oops")
+	if mistakes, _ := errors.AsType[Errors](err); len(mistakes) != 3 {
+		t.Errorf("got %v, want three mistakes", err)
+	}
+	if config.Name != "pods" || config.IPAM.Type != "host-local" || config.IPAM.DataDir != dir {
+		t.Errorf("DEL could not work from %+v", config)
+	}
+}
+
+func TestKeepList(t *testing.T) {
+	one := []Attachment{{"pods", "c", "eth0"}}
+	for keys, want := range map[string][]Attachment{
+		`"type": "berth"`:                   nil,
+		`"cni.dev/valid-attachments": null`: {},
+		`"cni.dev/attachments": []`:         {},
+		`"cni.dev/valid-attachments": [{"containerID": "c", "ifname": "eth0"}]`: one,
+		`"cni.dev/attachments": [{"containerID": "c", "ifname": "eth0"}]`:       one,
+	} {
+		config, _ := parseWith(keys, "")
+		if got, err := config.KeepList(); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %#v, %v", keys, got, err)
+		}
+	}
+	for _, list := range []string{`"c"`, `[{"containerID": "c"}]`} {
+		config, _ := parseWith(`"cni.dev/attachments": `+list, "")
+		if _, err := config.KeepList(); err == nil {
+			t.Errorf("%s was accepted", list)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add([]byte(`{"name": "pods", `+lintPools+`, "runtimeConfig": {"portMappings": [{"hostPort": 80, "containerPort": 8}]}}`), "IP=10.1.0.9;POOL=a")
+	f.Add([]byte(`{"name": 3, "ipam": {"routes": [{"dst": "::/0", "gw": "fd00::1"}], "pools": [{"subnet": 7}]}}`), "MAC=02:00:00:00:00:01;;x")
+	f.Fuzz(func(t *testing.T, data []byte, cniArgs string) {
+		for _, goos := range []string{"linux", "windows"} {
+			config, err := ParseFor(goos, data, cniArgs)
+			if _, placed := errors.AsType[*Error](err); config == nil || err != nil && !placed {
+				t.Fatalf("got %v, %v", config, err)
+			}
+			if err != nil {
+				continue
+			}
+			// The store keeps the pools as written, and has to read them again.
+			if _, err := ParsePools("pools", config.IPAM.PoolSpecs...); err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+}
+
+func FuzzEntry(f *testing.F) {
+	for _, seed := range []string{"10.0.0.0/24", " fd00::1 - fd00::9", "10.0.0.1", "::ffff:1.2.3.4-1.2.3.9", "fe80::1%a-b"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var p parser
+		entry, ok := p.entry("entry", text)
+		if ok == (p.err() != nil) {
+			t.Fatalf("accepted: %t, but error: %v", ok, p.err())
+		}
+		if again, _ := p.entry("entry", entry.String()); ok && (again != entry || !entry.Range.IsValid()) {
+			t.Fatalf("%v reads back as %v", entry, again)
+		}
+	})
+}
