@@ -2,13 +2,13 @@ package plugin
 
 import (
 	"encoding/json"
-	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
 	current "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/containernetworking/cni/pkg/version"
 	"go4.org/netipx"
 
+	"github.com/berth-cni/berth/ipam"
 	"github.com/berth-cni/berth/network"
 )
 
@@ -17,14 +17,6 @@ func (c *call) prevResult() (*current.Result, error) {
 	if c.config.PrevResult == nil {
 		return &current.Result{CNIVersion: current.ImplementedSpecVersion}, nil
 	}
-	// The library's converters would crash on a null in one of these lists.
-	var lists struct{ Interfaces, IPs, Routes []*struct{} }
-	if err := json.Unmarshal(c.config.PrevResult, &lists); err != nil {
-		return nil, coded(types.ErrDecodingFailure, "prevResult: %w", err)
-	}
-	if slices.Contains(slices.Concat(lists.Interfaces, lists.IPs, lists.Routes), nil) {
-		return nil, coded(types.ErrDecodingFailure, "prevResult: a list holds null")
-	}
 	conf := types.PluginConf{CNIVersion: c.config.CNIVersion}
 	err := json.Unmarshal(c.config.PrevResult, &conf.RawPrevResult)
 	if err == nil {
@@ -32,7 +24,7 @@ func (c *call) prevResult() (*current.Result, error) {
 	}
 	var result *current.Result
 	if err == nil {
-		result, err = current.NewResultFromResult(conf.PrevResult)
+		result, err = ipam.CurrentResult(conf.PrevResult)
 	}
 	if err != nil {
 		return nil, coded(types.ErrDecodingFailure, "prevResult: %w", err)

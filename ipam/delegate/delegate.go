@@ -56,7 +56,7 @@ func (b *Backend) add(ctx context.Context, request ipam.Request) (ipam.Lease, er
 	err := b.run(ctx, "ADD", request.Owner, func(ctx context.Context, path string, args *invoke.Args) error {
 		answer, err := invoke.ExecPluginWithResult(ctx, path, b.Config.Raw, args, nil)
 		if err == nil {
-			result, err = current.NewResultFromResult(answer)
+			result, err = ipam.CurrentResult(answer)
 		}
 		return err
 	})
