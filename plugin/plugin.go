@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/containernetworking/cni/pkg/types"
 	"github.com/containernetworking/cni/pkg/utils"
@@ -125,6 +126,10 @@ func validateIfName(name string) *types.Error {
 	if strings.Contains(name, "%") {
 		// The kernel would take it for a pattern and choose another name.
 		return &types.Error{Msg: "interface name contains %"}
+	}
+	if !utf8.ValidString(name) {
+		// JSON, in the result and in the store, would turn it into another name.
+		return &types.Error{Msg: "interface name is not UTF-8"}
 	}
 	return utils.ValidateInterfaceName(name)
 }
