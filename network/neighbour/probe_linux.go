@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"time"
@@ -14,81 +15,98 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Probe asks the LAN for addr and reports whether a host answers within wait.
+// An Answer is a host's claim to an address.
+type Answer struct{ MAC net.HardwareAddr }
+
+// Probe asks the LAN for addr, and returns nil if no host answers within wait.
 // An IPv4 probe comes from source, the node's own address, because another
 // node's proxy entry ignores a probe from 0.0.0.0.
-func Probe(ctx context.Context, link Link, source, addr netip.Addr, wait time.Duration) (answered bool, err error) {
+func Probe(ctx context.Context, link Link, source, addr netip.Addr, wait time.Duration) (answer *Answer, err error) {
 	if addr.Is4() {
-		answered, err = probeARP(ctx, link, source, addr, wait)
+		answer, err = probeARP(ctx, link, source, addr, wait)
 	} else {
-		answered, err = probeNDP(ctx, link, addr, wait)
+		answer, err = probeNDP(ctx, link, addr, wait)
 	}
 	if err != nil {
-		return false, fmt.Errorf("conflictProbe for %s on %s: %w", addr, link.Name, err)
+		return nil, fmt.Errorf("conflictProbe for %s on %s: %w", addr, link.Name, err)
 	}
-	return answered, nil
+	return answer, nil
 }
 
-func probeARP(ctx context.Context, link Link, source, addr netip.Addr, wait time.Duration) (bool, error) {
+func probeARP(ctx context.Context, link Link, source, addr netip.Addr, wait time.Duration) (*Answer, error) {
 	question, to, err := arpRequest(link, source, addr)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	conn, err := openARP()
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	defer closeLater(conn)
 	if err := conn.Bind(&unix.SockaddrLinklayer{Ifindex: link.Index, Protocol: arpProtocol}); err != nil {
-		return false, err
+		return nil, err
 	}
-	return ask(ctx, conn, question, to, wait, func(data []byte) bool {
+	return ask(ctx, conn, question, to, wait, func(data []byte) *Answer {
 		var packet arp.Packet
-		return packet.UnmarshalBinary(data) == nil && packet.SenderIP == addr
+		if packet.UnmarshalBinary(data) != nil || packet.SenderIP != addr {
+			return nil
+		}
+		return &Answer{packet.SenderHardwareAddr}
 	})
 }
 
-func probeNDP(ctx context.Context, link Link, addr netip.Addr, wait time.Duration) (bool, error) {
+func probeNDP(ctx context.Context, link Link, addr netip.Addr, wait time.Duration) (*Answer, error) {
 	group, err := ndp.SolicitedNodeMulticast(addr)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	question, to, err := multicastNDP(link, group, &ndp.NeighborSolicitation{
 		TargetAddress: addr,
 		Options:       []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: link.MAC}},
 	})
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	conn, err := openNDP()
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	defer conn.Close()
-	return ask(ctx, conn, question, to, wait, func(data []byte) bool {
+	return ask(ctx, conn, question, to, wait, func(data []byte) *Answer {
 		message, _ := ndp.ParseMessage(data)
 		advertisement, ok := message.(*ndp.NeighborAdvertisement)
-		return ok && advertisement.TargetAddress == addr
+		if !ok || advertisement.TargetAddress != addr {
+			return nil
+		}
+		for _, option := range advertisement.Options {
+			if target, ok := option.(*ndp.LinkLayerAddress); ok {
+				return &Answer{target.Addr}
+			}
+		}
+		return &Answer{}
 	})
 }
 
 // ask spreads a few copies of a question over wait, in case one is lost.
-func ask(ctx context.Context, conn *socket.Conn, question []byte, to unix.Sockaddr, wait time.Duration, answers func([]byte) bool) (bool, error) {
+func ask(ctx context.Context, conn *socket.Conn, question []byte, to unix.Sockaddr, wait time.Duration, read func([]byte) *Answer) (*Answer, error) {
 	const copies = 3
 	buffer := make([]byte, 1500)
 	for range copies {
 		if err := errors.Join(conn.Sendto(ctx, question, 0, to), conn.SetReadDeadline(time.Now().Add(wait/copies))); err != nil {
-			return false, err
+			return nil, err
 		}
 		for {
 			n, err := conn.Read(buffer)
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				break
 			}
-			if err != nil || answers(buffer[:n]) {
-				return err == nil, err
+			if err != nil {
+				return nil, err
+			}
+			if answer := read(buffer[:n]); answer != nil {
+				return answer, nil
 			}
 		}
 	}
-	return false, nil
+	return nil, nil
 }

@@ -36,9 +36,9 @@ func (w *wiring) probe(ctx context.Context) error {
 		}
 		source := cmp.Or(w.host.subnetOf(address.Addr(), uplink.Index).source, netip.IPv4Unspecified())
 		probes.Go(func() {
-			var answered bool
-			if answered, errs[i] = neighbour.Probe(ctx, uplink, source, address.Addr(), w.ConflictProbe); answered {
-				errs[i] = &network.InUseError{Addr: address.Addr(), By: "a host on the LAN of " + uplink.Name}
+			var answer *neighbour.Answer
+			if answer, errs[i] = neighbour.Probe(ctx, uplink, source, address.Addr(), w.ConflictProbe); answer != nil {
+				errs[i] = &network.InUseError{Addr: address.Addr(), By: fmt.Sprintf("host %s on the LAN of %s", answer.MAC, uplink.Name)}
 			}
 		})
 	}
