@@ -1,6 +1,8 @@
 package lab
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -8,6 +10,8 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
+
+	"github.com/berth-cni/berth/ipam/store"
 )
 
 // MustBeClean fails the test if anything of a container is left on the node.
@@ -37,7 +41,23 @@ func (n *Node) Leftovers() []string {
 	for _, record := range records {
 		left = append(left, "record "+filepath.Base(record))
 	}
+	for _, lease := range n.Leases() {
+		left = append(left, fmt.Sprint("lease of ", lease.Addrs(), " to ", lease.Owner))
+	}
 	return append(left, n.Elements()...)
+}
+
+// Leases returns what the node's index holds. It never rebuilds the index,
+// which would hide a leak.
+func (n *Node) Leases() (leases []store.Lease) {
+	n.t.Helper()
+	errNoIndex := errors.New("no index")
+	index := store.Store{Dir: n.DataDir, Visitor: true, Live: func(context.Context) ([]store.Lease, error) { return nil, errNoIndex }}
+	err := index.View(context.Background(), func(tx *store.Tx) (err error) { leases, err = tx.Leases(); return err })
+	if !errors.Is(err, errNoIndex) {
+		n.must(err)
+	}
+	return leases
 }
 
 // HostLinks returns the node's ends of its containers' veths. A container's

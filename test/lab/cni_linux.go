@@ -139,6 +139,8 @@ type Call struct {
 	Container *Container
 	// Env overrides the variables that the rest implies.
 	Env []string
+	// Under is a program and its arguments that run the plugin, such as a tracer.
+	Under []string
 }
 
 // Call runs a plugin to its end.
@@ -150,16 +152,17 @@ func (n *Node) Call(call Call) Outcome {
 // Begin starts a plugin. The caller waits for it or stops it.
 func (n *Node) Begin(call Call) *Process {
 	n.t.Helper()
-	cmd := exec.CommandContext(context.Background(), cmp.Or(call.Plugin, Bin("berth")))
+	args := append(slices.Clone(call.Under), cmp.Or(call.Plugin, Bin("berth")))
+	cmd := exec.CommandContext(context.Background(), args[0], args[1:]...)
 	cmd.Stdin = strings.NewReader(call.Config)
 	cmd.Env = []string{"CNI_COMMAND=" + call.Verb, "CNI_PATH=" + BinDir()}
 	if c := call.Container; c != nil {
-		var args []string
+		var pairs []string
 		for _, pair := range c.Args {
-			args = append(args, pair[0]+"="+pair[1])
+			pairs = append(pairs, pair[0]+"="+pair[1])
 		}
 		cmd.Env = append(cmd.Env, "CNI_CONTAINERID="+c.ID, "CNI_NETNS="+c.Path, "CNI_IFNAME="+c.IfName,
-			"CNI_ARGS="+strings.Join(args, ";"))
+			"CNI_ARGS="+strings.Join(pairs, ";"))
 	}
 	cmd.Env = append(cmd.Env, call.Env...)
 	return n.start(cmd)

@@ -137,7 +137,7 @@ func anyUp(links []netlink.Link) bool {
 
 // cover hides dir under a tmpfs, but for those of keep that lie inside it.
 func cover(dir string, keep ...string) error {
-	hidden, err := os.Open(dir) //nolint:gosec // One of three fixed folders.
+	hidden, err := os.Open(dir)
 	if err != nil {
 		return err
 	}

@@ -180,7 +180,7 @@ func (ns *Namespace) Sysctl(key string) string {
 	ns.t.Helper()
 	var value []byte
 	ns.must(ns.Do(func() (err error) {
-		value, err = os.ReadFile(filepath.Join("/proc/sys", key)) //nolint:gosec // The test names it.
+		value, err = os.ReadFile(filepath.Join("/proc/sys", key))
 		return err
 	}))
 	return strings.TrimSpace(string(value))

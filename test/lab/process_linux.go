@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"os"
 	"os/exec"
@@ -49,6 +50,7 @@ type Process struct {
 // Start runs cmd in the background and collects its output.
 func (ns *Namespace) Start(cmd *exec.Cmd) *Process {
 	ns.t.Helper()
+	cmd.WaitDelay = time.Second // A child of the program may hold its pipes open.
 	p := ns.start(cmd)
 	ns.t.Cleanup(func() {
 		p.Stop(os.Kill)
@@ -63,7 +65,8 @@ func (ns *Namespace) start(cmd *exec.Cmd) *Process {
 	ns.t.Helper()
 	p := &Process{done: make(chan struct{})}
 	cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
-	cmd.WaitDelay = time.Second // A child of the program may hold its pipes open.
+	// Too short a delay would lose the output of a program on a busy machine.
+	cmd.WaitDelay = cmp.Or(cmd.WaitDelay, Patience)
 	ns.must(ns.Do(cmd.Start))
 	p.Process = cmd.Process
 	go func() {
