@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 
 	"github.com/spf13/cobra"
 
@@ -33,6 +34,9 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if err == nil {
 		return 0
 	}
+	if errors.Is(err, fs.ErrPermission) {
+		err = fmt.Errorf("%w; run berthctl as root, or on Windows as an administrator", err)
+	}
 	if !errors.Is(err, errReported) {
 		_, _ = fmt.Fprintln(stderr, "berthctl:", printableLines(err.Error()))
 	}
@@ -59,6 +63,10 @@ func newRoot() *cobra.Command {
 	completeFlag(root, "output", string(formatTable), string(formatJSON))
 
 	root.AddCommand(
+		poolsCommand(opts),
+		leasesCommand(opts),
+		repairCommand(opts),
+		gcCommand(opts),
 		validateCommand(opts),
 		planCommand(opts),
 		versionCommand(opts),

@@ -1,0 +1,48 @@
+package ctl
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/berth-cni/berth/internal/node"
+	"github.com/berth-cni/berth/platform"
+)
+
+// visit returns the node of --data-dir. What it works around goes to standard error.
+func (o *options) visit(cmd *cobra.Command) (*node.Node, error) {
+	dir, err := filepath.Abs(cmp.Or(o.dataDir, platform.DataDir()))
+	if err != nil {
+		return nil, err
+	}
+	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message", ConsoleSeparator: " "})
+	return node.Visit(dir, zap.New(zapcore.NewCore(encoder, zapcore.AddSync(cmd.ErrOrStderr()), zap.WarnLevel))), nil
+}
+
+// inspect runs work on the node, unless Berth has never run there: opening the
+// store would create one, and a mistyped --data-dir would pass unnoticed.
+func (o *options) inspect(cmd *cobra.Command, work func(*node.Node) error) error {
+	n, err := o.visit(cmd)
+	if err != nil {
+		return err
+	}
+	if _, err := os.Stat(n.Store.Dir); errors.Is(err, fs.ErrNotExist) {
+		notef(cmd, "There is no lease store in %s. If the conflist sets ipam.dataDir, give that as --data-dir.", n.Store.Dir)
+		if endpoints, err := n.Host.List(cmd.Context()); err != nil || len(endpoints) == 0 {
+			return err
+		}
+	}
+	return work(n)
+}
+
+// notef tells the person at the terminal something that is no part of the output.
+func notef(cmd *cobra.Command, format string, args ...any) {
+	cmd.PrintErrln(printable(fmt.Sprintf(format, args...)))
+}

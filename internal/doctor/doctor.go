@@ -1,0 +1,3 @@
+// Package doctor examines a node: how full its pools are, and what would break
+// its containers' traffic.
+package doctor

@@ -1,0 +1,2 @@
+// Package berthctl tests the built berthctl beside the built plugin.
+package berthctl
