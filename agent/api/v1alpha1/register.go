@@ -19,6 +19,9 @@ func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&AddressPool{}, &AddressPoolList{},
 		&AddressBlock{}, &AddressBlockList{},
+		&BGPPeer{}, &BGPPeerList{},
+		&BGPAdvertisement{}, &BGPAdvertisementList{},
+		&Community{}, &CommunityList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
