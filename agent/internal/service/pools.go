@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-cni/berth/agent/api/v1alpha1"
-	"github.com/berth-cni/berth/agent/internal/pools"
 	"github.com/berth-cni/berth/conflist"
 	"github.com/berth-cni/berth/ipam/pool"
 )
@@ -45,8 +44,8 @@ func newPoolList(objects []v1alpha1.AddressPool) poolList {
 			continue
 		}
 		p := &servicePool{object: object, Pool: conflist.Pool{Name: object.Name}}
-		if parsed, err := pools.Parse(object); err == nil {
-			p.Pool = parsed.Pool
+		if parsed, err := Parse(object); err == nil {
+			p.Pool = parsed
 		}
 		// A Service's address is on no subnet, so a CIDR is used whole.
 		for i := range p.Entries {
@@ -84,4 +83,24 @@ func (l poolList) holding(addr netip.Addr) (found *servicePool) {
 		}
 	}
 	return found
+}
+
+// Parse reads a pool's addresses and rules.
+func Parse(object *v1alpha1.AddressPool) (conflist.Pool, error) {
+	texts := func(ranges []v1alpha1.AddressRange) (all []string) {
+		for _, r := range ranges {
+			all = append(all, string(r))
+		}
+		return all
+	}
+	spec := object.Spec
+	parsed, err := conflist.ParsePools("spec", conflist.PoolSpec{
+		Name: object.Name, Addresses: texts(spec.Addresses), Exclude: texts(spec.Exclude),
+		AutoAssign: spec.AutoAssign, AvoidBuggyIPs: spec.AvoidBuggyIPs, Namespaces: spec.Namespaces,
+		Subnet: strings.Fields(spec.Subnet), Gateway: strings.Fields(spec.Gateway),
+	})
+	if err != nil {
+		return conflist.Pool{}, err
+	}
+	return parsed[0], nil
 }
