@@ -7,6 +7,7 @@ import (
 	"github.com/berth-cni/berth/agent/internal/cluster"
 	"github.com/berth-cni/berth/agent/internal/daemon"
 	"github.com/berth-cni/berth/agent/internal/install"
+	"github.com/berth-cni/berth/agent/internal/service"
 )
 
 // Run runs the agent with the given command line and environment until ctx
@@ -18,6 +19,7 @@ func Run(ctx context.Context, args []string, getenv func(string) string, stdout,
 // features lists what the agent does, in the order in which it is set up.
 func features() []daemon.Feature {
 	kube := &cluster.Feature{}
+	services := &service.Feature{Kube: kube}
 	return []daemon.Feature{
 		// On any host.
 
@@ -28,5 +30,6 @@ func features() []daemon.Feature {
 		// On EC2.
 
 		// Towards routers.
+		services,
 	}
 }
