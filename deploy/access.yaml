@@ -33,6 +33,22 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # Services and BGP.
+  - apiGroups: [berth.dev]
+    resources: [bgppeers, bgpadvertisements, communities, l2advertisements]
+    verbs: [list, watch]
+  - apiGroups: [berth.dev]
+    resources: [bgppeers/status, bgpadvertisements/status, communities/status, l2advertisements/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [update]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -56,6 +72,10 @@ rules:
     resources: [leases]
     resourceNames: [berth-leader]
     verbs: [get, update]
+  # The passwords of BGP peers.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
