@@ -2,6 +2,7 @@ package conflist
 
 import (
 	"encoding/json"
+	"net/netip"
 	"net/url"
 	"strconv"
 	"strings"
@@ -88,4 +89,24 @@ func (p *parser) cnsURL(text string) string {
 		return ""
 	}
 	return "http://" + u.Host + strings.TrimRight(u.EscapedPath(), "/")
+}
+
+// WithIPAMSubnet returns the configuration with ipam.subnet in its Raw, unless
+// that has one already.
+func (c *Config) WithIPAMSubnet(subnet netip.Prefix) *Config {
+	var keys map[string]json.RawMessage
+	var ipam map[string]json.RawMessage
+	var given struct{ IPAM struct{ Subnet string } }
+	if json.Unmarshal(c.Raw, &given) != nil || given.IPAM.Subnet != "" || json.Unmarshal(c.Raw, &keys) != nil {
+		return c
+	}
+	for key, section := range keys {
+		if strings.EqualFold(key, "ipam") && json.Unmarshal(section, &ipam) == nil && ipam != nil {
+			ipam["subnet"] = json.RawMessage(strconv.Quote(subnet.String()))
+			keys[key], _ = json.Marshal(ipam) // It has just been decoded.
+		}
+	}
+	changed := *c
+	changed.Raw, _ = json.Marshal(keys)
+	return &changed
 }

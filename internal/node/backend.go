@@ -26,7 +26,7 @@ func (n *Node) Backend(config *conflist.Config, call Call) ipam.Backend {
 	case conflist.AzureCNS:
 		return azurecns.New(config, n.holderOf, n.log)
 	default:
-		return &delegate.Backend{Config: config, Path: call.Path, Sandbox: call.Sandbox, Args: call.Args}
+		return &delegate.Backend{Config: n.forDelegate(config), Path: call.Path, Sandbox: call.Sandbox, Args: call.Args}
 	}
 }
 
