@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -35,6 +36,18 @@ type Finding struct {
 	Warning bool `json:"warning"`
 
 	offset int
+}
+
+// In takes the form of a compiler's message, which editors can jump to.
+func (f Finding) In(path string) string {
+	text := fmt.Sprintf("%s:%d:%d: ", path, f.Line, f.Column)
+	if f.Warning {
+		text += "warning: "
+	}
+	if f.Key != "" {
+		text += f.Key + ": "
+	}
+	return text + f.Message
 }
 
 // Sound reports whether the file has nothing worse than warnings.
@@ -67,6 +80,15 @@ func Lint(goos, name string, data []byte) File {
 		l.Findings[i].Line, l.Findings[i].Column = line, column
 	}
 	return l.File
+}
+
+// LintReader is Lint for a text that may have no end.
+func LintReader(goos, name string, source io.Reader) (File, error) {
+	data, err := io.ReadAll(io.LimitReader(source, MaxSize+1))
+	if err != nil {
+		return File{}, err
+	}
+	return Lint(goos, name, data), nil
 }
 
 type linter struct {

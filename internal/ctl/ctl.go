@@ -65,8 +65,11 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		poolsCommand(opts),
 		leasesCommand(opts),
+		doctorCommand(opts),
 		repairCommand(opts),
 		gcCommand(opts),
+		resetCommand(opts),
+		initCommand(opts),
 		validateCommand(opts),
 		planCommand(opts),
 		versionCommand(opts),

@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/berth-cni/berth/internal/doctor"
 	"github.com/berth-cni/berth/internal/node"
 	"github.com/berth-cni/berth/platform"
 )
@@ -26,18 +25,18 @@ func (o *options) visit(cmd *cobra.Command) (*node.Node, error) {
 	return node.Visit(dir, zap.New(zapcore.NewCore(encoder, zapcore.AddSync(cmd.ErrOrStderr()), zap.WarnLevel))), nil
 }
 
-// inspect runs work on the node, unless Berth has never run there: opening the
-// store would create one, and a mistyped --data-dir would pass unnoticed.
+// inspect runs work on the node, unless Berth has never run there.
 func (o *options) inspect(cmd *cobra.Command, work func(*node.Node) error) error {
 	n, err := o.visit(cmd)
+	if err == nil {
+		err = doctor.RequireStore(cmd.Context(), n)
+	}
+	if errors.Is(err, doctor.ErrNoStore) {
+		notef(cmd, "There is no lease store in %s. If the conflist sets ipam.dataDir, give that as --data-dir.", n.Store.Dir)
+		return nil
+	}
 	if err != nil {
 		return err
-	}
-	if _, err := os.Stat(n.Store.Dir); errors.Is(err, fs.ErrNotExist) {
-		notef(cmd, "There is no lease store in %s. If the conflist sets ipam.dataDir, give that as --data-dir.", n.Store.Dir)
-		if endpoints, err := n.Host.List(cmd.Context()); err != nil || len(endpoints) == 0 {
-			return err
-		}
 	}
 	return work(n)
 }

@@ -62,32 +62,16 @@ func lintFile(goos, path string, stdin io.Reader) (conflist.File, error) {
 		defer file.Close()
 		name, source = path, file
 	}
-	data, err := io.ReadAll(io.LimitReader(source, conflist.MaxSize+1))
-	if err != nil {
-		return conflist.File{}, err
-	}
-	return conflist.Lint(goos, name, data), nil
+	return conflist.LintReader(goos, name, source)
 }
 
 func drawValidations(p *page, reports []validation) {
 	for _, report := range reports {
 		for _, finding := range report.Findings {
-			p.linef("%s", describeFinding(report.File, finding))
+			p.linef("%s", finding.In(report.File))
 		}
 		if report.Valid {
 			p.linef("%s is valid.", report.File)
 		}
 	}
-}
-
-// describeFinding takes the form of a compiler's message, which editors can jump to.
-func describeFinding(path string, f conflist.Finding) string {
-	text := fmt.Sprintf("%s:%d:%d: ", path, f.Line, f.Column)
-	if f.Warning {
-		text += "warning: "
-	}
-	if f.Key != "" {
-		text += f.Key + ": "
-	}
-	return text + f.Message
 }

@@ -191,13 +191,18 @@ func (b *Backend) Check(ctx context.Context, owner conflist.Attachment, addrs []
 // Status implements ipam.Backend.
 func (b *Backend) Status(ctx context.Context, request ipam.Request) error {
 	b.drain(ctx)
+	err := b.Ready(ctx)
+	if errors.Is(err, errNoAddresses) && request.Reclaim != nil && request.Reclaim() {
+		err = b.Ready(ctx)
+	}
+	return err
+}
+
+// Ready is Status without its side effects: it delivers and reclaims nothing.
+func (b *Backend) Ready(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, b.limits.call)
 	defer cancel()
-	err := b.ready(ctx)
-	if errors.Is(err, errNoAddresses) && request.Reclaim != nil && request.Reclaim() {
-		err = b.ready(ctx)
-	}
-	return b.classify(err, false)
+	return b.classify(b.ready(ctx), false)
 }
 
 func (b *Backend) ready(ctx context.Context) error {
