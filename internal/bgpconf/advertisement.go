@@ -73,11 +73,16 @@ func newAdvertisement(spec v1alpha1.BGPAdvertisementSpec, known aliases) (advert
 		ad.communities = append(ad.communities, value)
 	}
 	ad.communities = peering.Union(ad.communities, nil)
-	_, err := spec.SelectsNode(nil)
-	m.add(err)
-	_, err = spec.SelectsPool(&v1alpha1.AddressPool{})
-	m.add(err)
+	m.scope(spec.Scope)
 	return ad, m.err()
+}
+
+// scope checks the selectors.
+func (m *mistakes) scope(scope v1alpha1.Scope) {
+	_, err := scope.SelectsNode(nil)
+	m.add(err)
+	_, err = scope.SelectsPool(&v1alpha1.AddressPool{})
+	m.add(err)
 }
 
 func (m *mistakes) length(field string, given *int32, bits int64) int {

@@ -2,7 +2,6 @@ package bgpconf
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -20,6 +19,8 @@ const (
 	KindPeer          = "BGPPeer"
 	KindAdvertisement = "BGPAdvertisement"
 	KindCommunity     = "Community"
+	// KindL2Advertisement shares its scope, and so its checks, with KindAdvertisement.
+	KindL2Advertisement = "L2Advertisement"
 )
 
 // Resources is all that configures BGP, from a cluster or from files.
@@ -29,6 +30,8 @@ type Resources struct {
 	Communities    []v1alpha1.Community
 	Pools          []Pool
 	Secrets        Secrets
+	// L2Advertisements are only checked.
+	L2Advertisements []v1alpha1.L2Advertisement
 }
 
 // Ref names a resource.
@@ -87,20 +90,25 @@ func (c Config) Next(r Resources) Config {
 			next.ads[resource.Name] = ad
 			next.covered[resource.Name], partial = ad.cover(r.Pools)
 		}
-		report(KindAdvertisement, resource.Name, cmp.Or(invalid, partial, dangling(resource.Spec, r)))
+		report(KindAdvertisement, resource.Name, cmp.Or(invalid, partial, r.dangling(resource.Spec.Scope, resource.Spec.Peers)))
+	}
+	for _, resource := range r.L2Advertisements {
+		var m mistakes
+		m.scope(resource.Spec.Scope)
+		report(KindL2Advertisement, resource.Name, cmp.Or(m.err(), r.dangling(resource.Spec.Scope, nil)))
 	}
 	return next
 }
 
 // dangling reports names that match nothing, which are usually typing mistakes.
-func dangling(spec v1alpha1.BGPAdvertisementSpec, r Resources) error {
+func (r Resources) dangling(scope v1alpha1.Scope, peers []string) error {
 	var m mistakes
-	for _, name := range spec.IPAddressPools {
+	for _, name := range scope.IPAddressPools {
 		if !slices.ContainsFunc(r.Pools, func(p Pool) bool { return p.Name == name }) {
 			m.addf("ipAddressPools: there is no pool %q", name)
 		}
 	}
-	for _, name := range spec.Peers {
+	for _, name := range peers {
 		if !slices.ContainsFunc(r.Peers, func(p v1alpha1.BGPPeer) bool { return p.Name == name }) {
 			m.addf("peers: there is no BGPPeer %q", name)
 		}
@@ -129,9 +137,6 @@ type Origin struct {
 	Pool   string
 }
 
-// ErrDuplicate marks a peer that would open the same session as another.
-var ErrDuplicate = errors.New("this node already peers with that address")
-
 // Plan returns the peerings of a node with these labels, and their routes.
 // Peers that the node has to leave out come back in skipped, by name.
 func (c Config) Plan(labels map[string]string, origins []Origin) (plans []peering.Plan, skipped map[string]error) {
@@ -145,7 +150,7 @@ func (c Config) Plan(labels map[string]string, origins []Origin) (plans []peerin
 			return p.Peer.Address == peer.Address && p.Peer.Source == peer.Source
 		})
 		if at >= 0 {
-			skipped[peer.Name] = fmt.Errorf("%w, as %q", ErrDuplicate, plans[at].Peer.Name)
+			skipped[peer.Name] = fmt.Errorf("BGPPeer %q already opens that session", plans[at].Peer.Name)
 			continue
 		}
 		routes := map[netip.Prefix]peering.Route{}

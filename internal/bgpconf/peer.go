@@ -114,8 +114,7 @@ func Peer(name string, spec v1alpha1.BGPPeerSpec, secrets Secrets) (peering.Peer
 	if peer.MultiHop && spec.MyASN == spec.PeerASN {
 		m.addf("ebgpMultiHop is for eBGP, but myASN equals peerASN")
 	}
-	_, err := v1alpha1.Scope{NodeSelectors: spec.NodeSelectors}.SelectsNode(nil)
-	m.add(err)
+	m.scope(v1alpha1.Scope{NodeSelectors: spec.NodeSelectors})
 	return peer, m.err()
 }
 

@@ -72,6 +72,8 @@ func newRoot() *cobra.Command {
 		initCommand(opts),
 		validateCommand(opts),
 		planCommand(opts),
+		peersCommand(opts),
+		importCommand(opts),
 		versionCommand(opts),
 	)
 	return root

@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	maxBytes = 8 << 20
+	// MaxSize is the largest file that Read takes, in bytes.
+	MaxSize = 8 << 20
 	// maxKeys bounds the YAML library's check for repeated keys, which is quadratic.
 	maxKeys = 2000
 )
@@ -76,12 +77,12 @@ func (o Object) DecodeSpec(into any) (unknown []string, err error) {
 // Read returns the objects of a file in order, with Lists unpacked and empty
 // documents left out.
 func Read(r io.Reader) ([]Object, error) {
-	text, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
+	text, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(text) > maxBytes {
-		return nil, fmt.Errorf("larger than %d MiB: split it", maxBytes>>20)
+	if len(text) > MaxSize {
+		return nil, fmt.Errorf("larger than %d MiB: split it", MaxSize>>20)
 	}
 	var objects []Object
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
@@ -90,7 +91,7 @@ func Read(r io.Reader) ([]Object, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return objects, nil
 		} else if err != nil {
-			return nil, err
+			return nil, explain(err)
 		}
 		found, err := readDocument(document.Content[0])
 		if err != nil {
@@ -98,6 +99,18 @@ func Read(r io.Reader) ([]Object, error) {
 		}
 		objects = append(objects, found...)
 	}
+}
+
+// explain adds the usual cause to the YAML library's more obscure complaints.
+func explain(err error) error {
+	switch text := err.Error(); {
+	case strings.Contains(text, "unknown anchor"):
+		// The library quotes the value, which is most often a password.
+		return errors.New("yaml: a value starts with * but names no anchor: put it in quotes")
+	case strings.Contains(text, "cannot start any token"):
+		return fmt.Errorf("%w: indent with spaces, not tabs, and quote what starts with @, %% or `", err)
+	}
+	return err
 }
 
 func readDocument(root *yaml.Node) ([]Object, error) {
@@ -174,6 +187,12 @@ func Decode(fields Fields, into any) (unknown []string, err error) {
 			err = causes
 		}
 		return nil, errors.New(strings.ReplaceAll(err.Error(), "\n", "; "))
+	}
+	for i, key := range seen.Unused {
+		// With no space after its colon, a key takes in the value, perhaps a password.
+		if name, _, fused := strings.Cut(key, ":"); fused {
+			seen.Unused[i] = name + ": (with no space after the colon)"
+		}
 	}
 	slices.Sort(seen.Unused)
 	return seen.Unused, nil

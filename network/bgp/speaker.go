@@ -101,14 +101,21 @@ func (s *Speaker) apply(plan peering.Plan) error {
 }
 
 // Status returns the peerings by name, with their routes.
-func (s *Speaker) Status() []peering.Status {
+func (s *Speaker) Status() []peering.Status { return s.status(true) }
+
+// Summary is Status without the received routes, of which there may be very many.
+func (s *Speaker) Summary() []peering.Status { return s.status(false) }
+
+func (s *Speaker) status(withReceived bool) []peering.Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	all := make([]peering.Status, 0, len(s.sessions))
 	for _, running := range s.sessions {
 		status := running.state.current()
 		status.Advertised = running.advertised()
-		status.Received = running.received()
+		if withReceived {
+			status.Received = running.received()
+		}
 		all = append(all, status)
 	}
 	slices.SortFunc(all, func(a, b peering.Status) int { return strings.Compare(a.Name, b.Name) })
