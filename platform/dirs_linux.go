@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,16 +25,20 @@ func LogDir() string { return "/var/log/berth" }
 // MakePrivateDir creates a folder that only the administrator may use.
 func MakePrivateDir(path string) error { return os.MkdirAll(path, 0o700) }
 
+// OwnNamespace is the path of the calling thread's network namespace.
+const OwnNamespace = "/proc/thread-self/ns/net"
+
+var bootID = sync.OnceValues(Sysctl("/proc/sys/kernel/random/boot_id").Get)
+
 // NetworkScope names the caller's boot and network namespace. Endpoints that
 // were made in one scope cannot be seen from another.
 func NetworkScope() (boot, namespace string, err error) {
-	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
+	if boot, err = bootID(); err != nil {
 		return "", "", err
 	}
 	var stat unix.Stat_t
-	if err := unix.Stat("/proc/thread-self/ns/net", &stat); err != nil {
+	if err := unix.Stat(OwnNamespace, &stat); err != nil {
 		return "", "", fmt.Errorf("identify the network namespace: %w", err)
 	}
-	return strings.TrimSpace(string(id)), strconv.FormatUint(stat.Ino, 10), nil
+	return boot, strconv.FormatUint(stat.Ino, 10), nil
 }

@@ -2,9 +2,10 @@ package veth
 
 import (
 	"context"
-	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
@@ -142,8 +143,7 @@ func (w *wiring) createPair(context.Context) error {
 }
 
 func randomMAC() net.HardwareAddr {
-	mac := make(net.HardwareAddr, 6)
-	_, _ = rand.Read(mac)
+	mac := binary.NativeEndian.AppendUint64(nil, rand.Uint64())[:6]
 	const multicast, locallyAdministered = 1, 2
 	mac[0] = mac[0]&^multicast | locallyAdministered
 	return mac

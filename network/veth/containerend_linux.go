@@ -27,12 +27,11 @@ const (
 // prepareContainer gives the container's end its addresses and brings it up.
 func (w *wiring) prepareContainer(context.Context) error {
 	name := w.Owner.IfName
-	// Nobody else is on the link, so detecting duplicates would only cost time.
-	settings := []string{"accept_dad", "0", "accept_ra", "0"}
+	var err error
 	if w.has(netip.Addr.Is6) {
-		settings = append(settings, "disable_ipv6", "0")
+		// Nobody else is on the link, so detecting duplicates would only cost time.
+		err = w.box.inside(func() error { return setIPv6(name, "accept_dad", "0", "accept_ra", "0", "disable_ipv6", "0") })
 	}
-	err := w.box.inside(func() error { return setIPv6(name, settings...) })
 	if err == nil {
 		w.boxLink, err = w.box.LinkByName(name)
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-cni/berth/network"
+	"github.com/berth-cni/berth/platform"
 )
 
 // A sandbox is a container's network namespace.
@@ -51,7 +52,7 @@ func openSandbox(path string) (*sandbox, error) {
 // inside runs work on this thread in the container's namespace.
 func (b *sandbox) inside(work func() error) error {
 	runtime.LockOSThread()
-	home, err := netns.Get()
+	home, err := netns.GetFromPath(platform.OwnNamespace)
 	if err == nil {
 		defer home.Close()
 		if home.Equal(b.namespace) {
