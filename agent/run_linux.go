@@ -6,6 +6,7 @@ import (
 
 	"github.com/berth-cni/berth/agent/internal/cluster"
 	"github.com/berth-cni/berth/agent/internal/daemon"
+	"github.com/berth-cni/berth/agent/internal/ec2"
 	"github.com/berth-cni/berth/agent/internal/install"
 	"github.com/berth-cni/berth/agent/internal/service"
 )
@@ -28,6 +29,7 @@ func features() []daemon.Feature {
 		kube,
 
 		// On EC2.
+		&ec2.Feature{},
 
 		// Towards routers.
 		services,
