@@ -31,6 +31,7 @@ type wiring struct {
 	host              side
 	box               *sandbox
 	hostLink, boxLink netlink.Link
+	quiet             bool
 }
 
 // Attach implements network.Driver.

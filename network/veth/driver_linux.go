@@ -22,6 +22,8 @@ import (
 type Driver struct {
 	// DataDir tells apart lease stores, each of which restores its own rules.
 	DataDir string
+	// Quiet has Restore announce nothing, for a caller that paces announcements.
+	Quiet bool
 }
 
 // A side is a netlink connection to one namespace.

@@ -61,6 +61,9 @@ func (w *wiring) announce(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if w.quiet {
+			continue
+		}
 		// An uplink that cannot send yet has no peers to correct.
 		if err := announcer.Announce(ctx, uplink, address.Addr()); err != nil && !cannotSend(err) {
 			return err

@@ -5,6 +5,7 @@ package announce
 import (
 	"container/heap"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"net/netip"
 	"sync"
@@ -21,18 +22,22 @@ type Target struct {
 	Link int
 }
 
+// ErrGone is a Sender's word that the node no longer answers for a target,
+// which the schedule then forgets.
+var ErrGone = errors.New("the node no longer answers for the address")
+
 // A Sender puts announcements on the wire.
 type Sender interface {
 	Announce(Target) error
 	// Close gives up the sockets. The next Announce opens them again.
-	Close() error
+	Close()
 }
 
 // Schedule keeps a timer for each address. A shared timer would either repeat
 // an announcement just made or, if reset, never fire while containers churn.
 type Schedule struct {
 	interval time.Duration // zero: no repeats
-	gap      time.Duration // the least time between two packets
+	gap      time.Duration // the time that each packet takes up
 	sender   Sender
 	metrics  scheduleMetrics
 	log      *zap.Logger
@@ -55,6 +60,9 @@ const (
 	// A link that has just come up cannot always send yet.
 	retryAfter = time.Second
 	maxRetries = 5
+	// catchUp is how much of a late wake-up is made good. Timers are no finer
+	// than a millisecond, and a gap may be.
+	catchUp = 2 * time.Millisecond
 )
 
 // Announce adds a target, or brings its next announcement forward to now.
@@ -82,27 +90,36 @@ func (s *Schedule) Forget(t Target) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if e := s.entries[t]; e != nil {
-		s.dequeue(e)
-		delete(s.entries, t)
-		s.metrics.addresses.Set(float64(len(s.entries)))
+		s.drop(e)
 		s.wake.Raise()
 	}
+}
+
+func (s *Schedule) drop(e *entry) {
+	s.dequeue(e)
+	delete(s.entries, e.target)
+	s.metrics.addresses.Set(float64(len(s.entries)))
 }
 
 // Run sends what falls due until ctx ends. With nothing queued it holds no
 // timer and no socket.
 func (s *Schedule) Run(ctx context.Context) error {
 	defer s.sender.Close()
+	turn := time.Now() // of the next packet
 	for ctx.Err() == nil {
 		sent, next := s.sendDue()
 		if sent {
-			watch.Sleep(ctx, s.gap)
+			turn = time.Now().Add(s.gap - min(time.Since(turn), catchUp))
+			if pause := time.Until(turn); pause > 0 {
+				watch.Sleep(ctx, pause)
+			}
 			continue
 		}
 		if next == 0 {
-			_ = s.sender.Close() // nothing was left to send
+			s.sender.Close() // nothing was left to send
 		}
 		s.wake.Wait(ctx, next)
+		turn = time.Now()
 	}
 	return nil
 }
@@ -122,6 +139,10 @@ func (s *Schedule) sendDue() (sent bool, next time.Duration) {
 	}
 	s.dequeue(e)
 	err := s.sender.Announce(e.target)
+	if errors.Is(err, ErrGone) {
+		s.drop(e)
+		return true, 0
+	}
 	s.metrics.record(e.target.Addr, late, err)
 	if err != nil && e.fails < maxRetries {
 		e.fails++

@@ -48,11 +48,10 @@ func (w *wire) Announce(t Target) error {
 	return nil
 }
 
-func (w *wire) Close() error {
+func (w *wire) Close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.open = false
-	return nil
 }
 
 func setUp(t *testing.T, log *zap.Logger, args ...string) (*Feature, error) {

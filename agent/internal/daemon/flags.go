@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/berth-cni/berth/platform"
 )
 
 // The values of --source.
@@ -39,7 +41,8 @@ func AlsoEnv(flags *pflag.FlagSet, flag, variable string) {
 }
 
 // parse fills in every feature's flags from the command line or, failing
-// that, the environment. It returns pflag.ErrHelp once it has printed help.
+// that, the environment. It returns pflag.ErrHelp once it has printed help
+// or the version.
 func parse(p Process, features []Feature) (Settings, error) {
 	var s Settings
 	hostname, _ := os.Hostname() // without one, --node-name has no default
@@ -55,12 +58,17 @@ func parse(p Process, features []Feature) (Settings, error) {
 		feature.Flags(flags)
 	}
 	flags.VisitAll(func(f *pflag.Flag) { f.Usage += " [$" + strings.Join(variables(f), ", $") + "]" })
+	version := flags.Bool("version", false, "print the version and exit")
 	flags.Usage = func() {
 		fmt.Fprintf(p.Stdout, "berthd is Berth's node agent.\n\nUsage:\n  berthd --conflist FILE [flags]\n\nFlags:\n%s", flags.FlagUsages())
 	}
 
 	if err := flags.Parse(p.Args); err != nil {
 		return s, fmt.Errorf("%w; see berthd --help", err)
+	}
+	if *version {
+		fmt.Fprintln(p.Stdout, "berthd", platform.Version)
+		return s, pflag.ErrHelp
 	}
 	if flags.NArg() > 0 {
 		return s, fmt.Errorf("unexpected argument %q; see berthd --help", flags.Arg(0))
@@ -88,6 +96,9 @@ func variables(f *pflag.Flag) []string {
 func readEnvironment(flags *pflag.FlagSet, getenv func(string) string) error {
 	var errs []error
 	flags.VisitAll(func(f *pflag.Flag) {
+		if f.Name == "version" {
+			return // BERTHD_VERSION is as likely to name a release
+		}
 		for _, name := range variables(f) {
 			value := strings.TrimSpace(getenv(name))
 			if f.Changed || value == "" {

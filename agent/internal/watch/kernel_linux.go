@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/mdlayher/netlink"
 	rtnetlink "github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-cni/berth/conflist"
+	"github.com/berth-cni/berth/network/nat"
 )
 
 // A Loop delivers the events of a watch that is already listening.
@@ -20,13 +24,16 @@ type LinkEvent struct {
 	Index int
 	// Running is false for a link that is down, has no carrier or is Removed.
 	Running, Removed bool
+	MAC              string
+	// Lost says that the kernel has dropped events.
+	Lost bool
 }
 
 // Links watches the links of this network namespace, and their global addresses.
 func Links(changed func(LinkEvent)) (Loop, error) {
 	const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR
 	const scopeOffset = 3 // in struct ifaddrmsg
-	lost := func() { changed(LinkEvent{}) }
+	lost := func() { changed(LinkEvent{Lost: true}) }
 	return listen(unix.NETLINK_ROUTE, groups, lost, func(m netlink.Message) {
 		if m.Header.Type == unix.RTM_NEWADDR || m.Header.Type == unix.RTM_DELADDR {
 			if len(m.Data) > scopeOffset && m.Data[scopeOffset] == unix.RT_SCOPE_UNIVERSE {
@@ -39,9 +46,28 @@ func Links(changed func(LinkEvent)) (Loop, error) {
 			lost()
 			return
 		}
-		attrs, removed := link.Attrs(), m.Header.Type == unix.RTM_DELLINK
-		changed(LinkEvent{Name: attrs.Name, Index: attrs.Index, Running: attrs.RawFlags&unix.IFF_RUNNING != 0 && !removed, Removed: removed})
+		// A bridge reports its ports in messages of the same types.
+		if m.Data[0] == unix.AF_BRIDGE {
+			return
+		}
+		event := StateOf(link)
+		if m.Header.Type == unix.RTM_DELLINK {
+			event.Running, event.Removed = false, true
+		}
+		changed(event)
 	})
+}
+
+// StateOf describes a link as an event would.
+func StateOf(link rtnetlink.Link) LinkEvent {
+	attrs := link.Attrs()
+	return LinkEvent{Name: attrs.Name, Index: attrs.Index, Running: attrs.RawFlags&unix.IFF_RUNNING != 0, MAC: attrs.HardwareAddr.String()}
+}
+
+// Container returns the key of the endpoint whose host end the link is.
+func (e LinkEvent) Container() (key string, ok bool) {
+	key, ok = strings.CutPrefix(e.Name, nat.LinkPrefix)
+	return key, ok && conflist.IsKey(key)
 }
 
 // Table watches for rules, chains or sets being removed from an nftables table,

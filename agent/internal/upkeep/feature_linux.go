@@ -1,0 +1,71 @@
+package upkeep
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/spf13/pflag"
+
+	"github.com/berth-cni/berth/agent/internal/announce"
+	"github.com/berth-cni/berth/agent/internal/daemon"
+	"github.com/berth-cni/berth/agent/internal/watch"
+	"github.com/berth-cni/berth/ipam/store"
+	"github.com/berth-cni/berth/ipam/supplied"
+	"github.com/berth-cni/berth/network/veth"
+)
+
+const (
+	tableName = "berth"
+	// announceGap allows 500 announcements a second.
+	announceGap = 2 * time.Millisecond
+)
+
+// Feature runs on every host.
+type Feature struct{ Announcements *announce.Feature }
+
+// Flags implements daemon.Feature.
+func (*Feature) Flags(*pflag.FlagSet) {}
+
+// Setup implements daemon.Feature.
+func (f *Feature) Setup(_ context.Context, d *daemon.Daemon) error {
+	quiet := *d.Node
+	quiet.Host = veth.Driver{DataDir: d.Config.IPAM.DataDir, Quiet: true}
+	damaged := watch.NewSignal()
+	proxied := &proxies{
+		schedule: f.Announcements.NewSchedule("container", announceGap, &whileProxied{}),
+		store:    d.Node.Store, log: d.Log, changed: d.Changes(store.IndexFile), lost: damaged.Raise,
+	}
+	changes := newLinkChanges(damaged)
+	r := &repairer{
+		node: &quiet, config: d.Config, log: d.Log, damaged: damaged, links: changes, proxies: proxied,
+		passes: promauto.With(d.Metrics).NewCounterVec(prometheus.CounterOpts{
+			Name: "berth_repair_passes_total", Help: "Passes that looked for dead leases and for lost routes, proxy entries and rules.",
+		}, []string{"result"}),
+	}
+	r.passes.WithLabelValues("ok")
+	r.passes.WithLabelValues("error")
+
+	links, err := watch.Links(changes.note)
+	if err != nil {
+		return err
+	}
+	if err := changes.learn(); err != nil {
+		return err
+	}
+	table, err := watch.Table(tableName, damaged.Raise)
+	if err != nil {
+		return err
+	}
+	supply := d.Changes(supplied.FileName)
+	d.Go("link watch", links)
+	d.Go("firewall watch", table)
+	d.Go("announcements", proxied.schedule.Run)
+	d.Go("proxy watch", proxied.run)
+	d.Go("supply watch", func(ctx context.Context) error { return r.watchSupply(ctx, supply) })
+	d.Go("collection", r.collectRemoved)
+	d.Go("repair", r.run)
+	d.Ready("host", r.ready)
+	return nil
+}

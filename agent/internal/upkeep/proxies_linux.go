@@ -1,0 +1,122 @@
+package upkeep
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/berth-cni/berth/agent/internal/announce"
+	"github.com/berth-cni/berth/agent/internal/watch"
+	"github.com/berth-cni/berth/ipam/store"
+	"github.com/berth-cni/berth/network/neighbour"
+)
+
+const (
+	// settle makes one look of a burst of changes, after they have ended.
+	settle = 100 * time.Millisecond
+	// lookEvery finds entries that someone has deleted, of which the kernel
+	// sends no word.
+	lookEvery = 2 * time.Second
+)
+
+// proxies keeps the schedule of announcements equal to the kernel's proxy entries.
+type proxies struct {
+	schedule *announce.Schedule
+	store    *store.Store
+	log      *zap.Logger
+	// changed is raised when a lease has, and after a repair.
+	changed watch.Signal
+	// lost is called when an address that is still leased has no entry.
+	lost func()
+
+	mu      sync.Mutex
+	present map[announce.Target]bool
+}
+
+// whileProxied never announces an address that a DEL has just given up, and
+// that another node may have already.
+type whileProxied struct{ announce.Sockets }
+
+func (w *whileProxied) Announce(t announce.Target) error {
+	if exists, err := (neighbour.Entry{LinkIndex: t.Link, Addr: t.Addr}).Exists(); err == nil && !exists {
+		return announce.ErrGone
+	}
+	return w.Sockets.Announce(t)
+}
+
+func listProxied() (map[announce.Target]bool, error) {
+	entries, err := neighbour.Entries()
+	targets := make(map[announce.Target]bool, len(entries))
+	for _, entry := range entries {
+		targets[announce.Target{Addr: entry.Addr, Link: entry.LinkIndex}] = true
+	}
+	return targets, err
+}
+
+// run follows the leases. With nothing proxied it has no timer.
+func (p *proxies) run(ctx context.Context) error {
+	var vanished []netip.Addr
+	for {
+		// A DEL removes the entry before the lease, and has had time for both by now.
+		if p.anyLeased(ctx, vanished) {
+			p.lost()
+		}
+		remain, gone, err := p.look(nil)
+		if vanished = gone; err != nil {
+			p.log.Warn("cannot read the proxy entries", zap.Error(err))
+		}
+		var limit time.Duration
+		if remain+len(vanished) > 0 || err != nil {
+			limit = lookEvery
+		}
+		if !p.changed.Wait(ctx, limit) || !watch.Sleep(ctx, settle) {
+			return nil
+		}
+		p.changed.Clear()
+	}
+}
+
+// look reads the entries, and announces those for which stale, if given, holds.
+// The plugin has announced the others.
+func (p *proxies) look(stale func(announce.Target) bool) (remain int, vanished []netip.Addr, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now, err := listProxied()
+	if err != nil {
+		return 0, nil, err
+	}
+	for target := range p.present {
+		if !now[target] {
+			p.schedule.Forget(target)
+			vanished = append(vanished, target.Addr)
+		}
+	}
+	for target := range now {
+		if stale != nil && stale(target) {
+			p.schedule.Announce(target)
+		} else {
+			p.schedule.Adopt(target)
+		}
+	}
+	p.present = now
+	return len(now), vanished, nil
+}
+
+func (p *proxies) anyLeased(ctx context.Context, addrs []netip.Addr) (leased bool) {
+	if len(addrs) == 0 {
+		return false
+	}
+	err := p.store.View(ctx, func(tx *store.Tx) error {
+		for _, addr := range addrs {
+			if _, held, err := tx.Holder(addr); err != nil || held {
+				leased = held
+				return err
+			}
+		}
+		return nil
+	})
+	return leased || err != nil
+}
