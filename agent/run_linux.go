@@ -4,11 +4,15 @@ import (
 	"context"
 	"io"
 
+	"github.com/berth-cni/berth/agent/internal/announce"
 	"github.com/berth-cni/berth/agent/internal/cluster"
 	"github.com/berth-cni/berth/agent/internal/daemon"
 	"github.com/berth-cni/berth/agent/internal/ec2"
 	"github.com/berth-cni/berth/agent/internal/install"
+	"github.com/berth-cni/berth/agent/internal/layer2"
 	"github.com/berth-cni/berth/agent/internal/service"
+	"github.com/berth-cni/berth/agent/internal/tally"
+	"github.com/berth-cni/berth/agent/internal/upkeep"
 )
 
 // Run runs the agent with the given command line and environment until ctx
@@ -19,10 +23,14 @@ func Run(ctx context.Context, args []string, getenv func(string) string, stdout,
 
 // features lists what the agent does, in the order in which it is set up.
 func features() []daemon.Feature {
+	announcements := &announce.Feature{}
 	kube := &cluster.Feature{}
 	services := &service.Feature{Kube: kube}
 	return []daemon.Feature{
 		// On any host.
+		announcements,
+		&upkeep.Feature{Announcements: announcements},
+		tally.Feature{},
 
 		// On Kubernetes.
 		&install.Feature{},
@@ -33,5 +41,6 @@ func features() []daemon.Feature {
 
 		// Towards routers.
 		services,
+		&layer2.Feature{Kube: kube, Services: services, Announcements: announcements},
 	}
 }
