@@ -10,6 +10,7 @@ import (
 	"github.com/berth-cni/berth/agent/internal/ec2"
 	"github.com/berth-cni/berth/agent/internal/install"
 	"github.com/berth-cni/berth/agent/internal/layer2"
+	"github.com/berth-cni/berth/agent/internal/routing"
 	"github.com/berth-cni/berth/agent/internal/service"
 	"github.com/berth-cni/berth/agent/internal/tally"
 	"github.com/berth-cni/berth/agent/internal/upkeep"
@@ -42,5 +43,6 @@ func features() []daemon.Feature {
 		// Towards routers.
 		services,
 		&layer2.Feature{Kube: kube, Services: services, Announcements: announcements},
+		&routing.Feature{Kube: kube, Services: services},
 	}
 }

@@ -32,6 +32,9 @@ const PasswordKey = "password"
 // Secrets returns the password in a Secret.
 type Secrets func(name string) (peering.Password, error)
 
+// AnySecret stands in for Secrets where a peer is checked but not dialled.
+func AnySecret(string) (peering.Password, error) { return "unread", nil }
+
 // mistakes gathers all that is wrong with one resource.
 type mistakes []string
 

@@ -17,7 +17,7 @@ import (
 // check puts the translation through berthd's own validation. What depends on
 // resources that may be in another file is a note, not a failure.
 func (t *translator) check() error {
-	all := bgpconf.Resources{Secrets: anySecret}
+	all := bgpconf.Resources{Secrets: bgpconf.AnySecret}
 	var specs []conflist.PoolSpec
 	labels := map[string]map[string]string{}
 	for _, resource := range t.Resources {

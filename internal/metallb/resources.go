@@ -98,7 +98,7 @@ func (t *translator) peer(from origin, in peerSpec) error {
 	if out.PasswordSecret != nil {
 		t.notef(from.source, "Secret %q is not carried over: copy it to berthd's namespace", out.PasswordSecret.Name)
 	}
-	if _, err := bgpconf.Peer(from.meta.Name, out, anySecret); err != nil {
+	if _, err := bgpconf.Peer(from.meta.Name, out, bgpconf.AnySecret); err != nil {
 		return err
 	}
 	for _, text := range []*string{&out.PeerAddress, &out.SourceAddress, &out.RouterID, &out.HoldTime, &out.KeepaliveTime} {
@@ -107,8 +107,6 @@ func (t *translator) peer(from origin, in peerSpec) error {
 	out.NodeSelectors = tidy(out.NodeSelectors)
 	return t.emit(from, bgpconf.KindPeer, out)
 }
-
-func anySecret(string) (peering.Password, error) { return "unread", nil }
 
 func isZero(duration string) bool {
 	d, err := time.ParseDuration(duration)

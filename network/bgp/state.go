@@ -58,6 +58,9 @@ func (t *tracker) observe(state apiutil.PeerState) {
 		t.set(peering.Down, "the connection was lost")
 	case state.DisconnectReason == api.PeerState_DISCONNECT_REASON_GRACEFUL_RESTART:
 		t.set(peering.Down, "the connection was lost; the peer may be restarting")
+	case state.DisconnectReason == api.PeerState_DISCONNECT_REASON_INVALID_MSG:
+		// GoBGP throws away a NOTIFICATION that answers our OPEN, cause and all.
+		t.set(peering.Down, fmt.Sprintf("the peer refused the session: check that it expects AS %d, this hold time and this address family", t.peer.LocalASN))
 	default:
 		t.set(peering.Down, state.DisconnectMessage)
 	}

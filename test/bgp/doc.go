@@ -1,0 +1,2 @@
+// Package bgp tests berthd's BGP on a host without Kubernetes, against BIRD.
+package bgp
