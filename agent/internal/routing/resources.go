@@ -44,7 +44,6 @@ func readResources(ctx context.Context, cache client.Reader, own ownPools) (bgpc
 		object := &pools.Items[i]
 		// A pool that no longer parses may still have pods, which stay advertised.
 		parsed, _ := service.Parse(object)
-		parsed.Name = object.Name
 		mode, _ := conflist.ParseMode(object.Spec.Mode)
 		pool := selectable(parsed, object.Labels, mode)
 		pool.Private = pool.Private && object.Spec.Use != v1alpha1.UseServices

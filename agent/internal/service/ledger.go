@@ -87,6 +87,13 @@ func (l *ledger) choose(svc *corev1.Service) ([]netip.Addr, error) {
 	if err != nil {
 		return nil, err
 	}
+	if at := slices.IndexFunc(l.pools, func(p *servicePool) bool { return p.invalid }); at >= 0 {
+		for _, addr := range ingress(svc) {
+			if l.pools.holding(addr) == nil {
+				return nil, fmt.Errorf("%s is kept until pool %q is valid again, as it may belong there", addr, l.pools[at].Name)
+			}
+		}
+	}
 	partial := ptr.Deref(svc.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyPreferDualStack
 	var addrs []netip.Addr
 	var missing error

@@ -21,6 +21,8 @@ type servicePool struct {
 	object *v1alpha1.AddressPool
 	// spans has the static bands last.
 	spans []pool.Span
+	// invalid says that entries may be missing, as they could not be read.
+	invalid bool
 }
 
 // poolList is in the order of automatic allocation.
@@ -43,10 +45,8 @@ func newPoolList(objects []v1alpha1.AddressPool) poolList {
 		if object.Spec.Use != v1alpha1.UseServices {
 			continue
 		}
-		p := &servicePool{object: object, Pool: conflist.Pool{Name: object.Name}}
-		if parsed, err := Parse(object); err == nil {
-			p.Pool = parsed
-		}
+		parsed, err := Parse(object)
+		p := &servicePool{Pool: parsed, object: object, invalid: err != nil}
 		// A Service's address is on no subnet, so a CIDR is used whole.
 		for i := range p.Entries {
 			p.Entries[i].CIDR = netip.Prefix{}
@@ -85,7 +85,7 @@ func (l poolList) holding(addr netip.Addr) (found *servicePool) {
 	return found
 }
 
-// Parse reads a pool's addresses and rules.
+// Parse reads a pool's addresses and rules. With an error, it gives what could be read.
 func Parse(object *v1alpha1.AddressPool) (conflist.Pool, error) {
 	texts := func(ranges []v1alpha1.AddressRange) (all []string) {
 		for _, r := range ranges {
@@ -99,8 +99,5 @@ func Parse(object *v1alpha1.AddressPool) (conflist.Pool, error) {
 		AutoAssign: spec.AutoAssign, AvoidBuggyIPs: spec.AvoidBuggyIPs, Namespaces: spec.Namespaces,
 		Subnet: strings.Fields(spec.Subnet), Gateway: strings.Fields(spec.Gateway),
 	})
-	if err != nil {
-		return conflist.Pool{}, err
-	}
-	return parsed[0], nil
+	return parsed[0], err
 }
