@@ -56,6 +56,11 @@ func (g *grant) usable() error {
 	case !addr.IsGlobalUnicast() || addr.Is4In6() || addr.Zone() != "":
 		return fmt.Errorf("CNS gave %q, which a container cannot use as its address", addr)
 	}
+	for _, route := range g.Routes {
+		if route.Gateway.IsValid() && route.Gateway.BitLen() != route.Destination.Addr().BitLen() {
+			return fmt.Errorf("CNS gave a route to %s by %s, a gateway of another family", route.Destination, route.Gateway)
+		}
+	}
 	return nil
 }
 
@@ -63,8 +68,9 @@ func (g *grant) usable() error {
 func (g *grant) place(mode conflist.Mode) (ipam.Address, error) {
 	addr := g.Pod.Address
 	bits, gateway := g.network()
+	gateway = g.usableGateway(gateway)
 	if mode == conflist.NodeSubnet && g.Host.Subnet.Contains(addr) && g.Host.Subnet.Contains(g.Host.Gateway) {
-		bits, gateway = cmp.Or(bits, g.Host.Subnet.Bits()), cmp.Or(gateway, g.Host.Gateway)
+		bits, gateway = cmp.Or(bits, g.Host.Subnet.Bits()), cmp.Or(gateway, g.usableGateway(g.Host.Gateway))
 	}
 	subnet, err := addr.Prefix(bits)
 	switch {
@@ -76,6 +82,14 @@ func (g *grant) place(mode conflist.Mode) (ipam.Address, error) {
 		gateway = overlayGateway(runtime.GOOS, subnet)
 	}
 	return ipam.Address{Addr: addr, Subnet: subnet, Gateway: gateway}, nil
+}
+
+// usableGateway is zero for a gateway that the grant's address cannot send to.
+func (g *grant) usableGateway(gateway netip.Addr) netip.Addr {
+	if addr := g.Pod.Address; gateway.BitLen() != addr.BitLen() || gateway == addr || gateway.IsUnspecified() {
+		return netip.Addr{}
+	}
+	return gateway
 }
 
 func (g *grant) wrongMode(mode conflist.Mode, lack string) error {

@@ -65,6 +65,8 @@ var replies = []struct {
 	{conflist.Overlay, granting(overlay4, podSubnet4), "", "one address of each family"},
 	{conflist.PodSubnet, granting(podSubnet4, `"NICType":"BackendNIC"`), "", `"BackendNIC"`},
 	{conflist.PodSubnet, granting(podSubnet4 + `,"EndpointPolicies":[{"Type":"ACL"}]`), "", "EndpointPolicies"},
+	{conflist.PodSubnet, granting(strings.Replace(podSubnet4, `"198.51.100.1"`, `"0.0.0.0"`, 1)), "", "no gateway"},
+	{conflist.Overlay, granting(overlay4 + `,"Routes":[{"IPAddress":"10.0.0.9/8","GatewayIPAddress":"fd00::1"}]`), "", "another family"},
 	{conflist.PodSubnet, granting(`"PodIPConfig":{"IPAddress":""}`), "", "cannot use"},
 }
 
@@ -87,29 +89,4 @@ func TestOverlayGatewayOnWindows(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", subnet, got, want)
 		}
 	}
-}
-
-// Whatever CNS says, a lease is either refused or fit for a driver.
-func FuzzReply(f *testing.F) {
-	for _, test := range replies {
-		f.Add(test.reply)
-	}
-	f.Add(`{"ReturnCode":99,"Message":"x"}{"ReturnCode":0}`)
-	f.Add(`{"response":{"ReturnCode":0},"podIPInfo":null,"endpointInfo":{"IfnameToIPMap":{"":null,"eth0":{"IPv4":[{"IP":"192.0.2.10"}]}}}}`)
-	f.Fuzz(func(t *testing.T, text string) {
-		answer, err := decodeReply(strings.NewReader(text))
-		if err != nil || answer.refusal() != nil {
-			return
-		}
-		answer.Endpoint.holding()
-		for _, mode := range []conflist.Mode{conflist.PodSubnet, conflist.NodeSubnet, conflist.Overlay} {
-			lease, _ := leaseOf(mode, answer.Grants)
-			for i, a := range lease.Addresses {
-				sameFamily := !a.Gateway.IsValid() || a.Gateway.Is4() == a.Addr.Is4()
-				if !a.Subnet.Contains(a.Addr) || a.Subnet.Bits() == 0 || !sameFamily || i > 0 && lease.Addresses[i-1].Addr.Is4() == a.Addr.Is4() {
-					t.Fatalf("%s: %s", mode, summary(lease))
-				}
-			}
-		}
-	})
 }

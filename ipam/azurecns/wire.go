@@ -149,9 +149,6 @@ func (g *grant) network() (bits int, gateway netip.Addr) {
 			bits = cmp.Or(bits, nc.Primary.Bits)
 		}
 	}
-	if gateway.BitLen() != g.Pod.Address.BitLen() {
-		gateway = netip.Addr{}
-	}
 	return bits, gateway
 }
 

@@ -1,0 +1,2 @@
+// Package azure tests the built plugin against a stand-in for Azure's CNS.
+package azure
