@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-cni/berth/internal/doctor"
+	"github.com/berth-cni/berth/internal/footprint"
 	"github.com/berth-cni/berth/internal/node"
 	"github.com/berth-cni/berth/ipam/azurecns"
 	"github.com/berth-cni/berth/ipam/store"
@@ -35,7 +36,7 @@ func resetCommand(opts *options) *cobra.Command {
 			}
 			removed, err := n.Reset(cmd.Context())
 			if err == nil {
-				err = removeFiles(n.Store.Dir)
+				err = errors.Join(footprint.Remove(), removeFiles(n.Store.Dir))
 			}
 			if err != nil && len(removed) == 0 {
 				return err

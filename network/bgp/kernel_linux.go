@@ -10,13 +10,14 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-cni/berth/internal/footprint"
 	"github.com/berth-cni/berth/network/bgp/peering"
 )
 
 const (
 	// routeProtocol marks the routes that are ours to remove. "bgp" (186) would
 	// claim those of FRR too.
-	routeProtocol = 179
+	routeProtocol = footprint.PeerProtocol
 	// routeMetric is above those of static, DHCP and router-advertised routes, so
 	// a peer's route never displaces one that the node has for the same prefix.
 	routeMetric = 4096

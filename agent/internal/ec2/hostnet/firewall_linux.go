@@ -11,10 +11,12 @@ import (
 	"github.com/google/nftables/expr"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-cni/berth/internal/footprint"
 )
 
 // TableName is the nftables table that Sync owns.
-const TableName = "berth-ec2"
+const TableName = footprint.EC2Table
 
 // The offsets of the addresses in an IPv4 header.
 const (

@@ -9,10 +9,12 @@ import (
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-cni/berth/internal/footprint"
 )
 
 // firstTable plus an interface's device index is its routing table.
-const firstTable = 24000
+const firstTable = footprint.EC2FirstRouteTable
 
 // mainMark sends a packet by the main table. It is clear of kube-proxy's and Calico's bits.
 const mainMark = 0x80
@@ -21,14 +23,14 @@ const mainMark = 0x80
 // has nothing to do here.
 const (
 	// toContainers finds the host routes to containers, whoever is asking.
-	toContainers = 520
+	toContainers = footprint.EC2ToContainers
 	// marked takes what the firewall has sent to the primary interface.
-	marked = 1030
+	marked = footprint.EC2Marked
 	// reversePath serves the plugin's source check, which routes a packet's reply as if the host sent
 	// it. It must find the host route of a container on another network too.
-	reversePath = 1540
+	reversePath = footprint.EC2ReversePath
 	// fromInterface sends an interface's addresses out by that interface.
-	fromInterface = 1541
+	fromInterface = footprint.EC2FromInterface
 )
 
 type rule struct {
