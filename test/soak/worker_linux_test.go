@@ -1,0 +1,229 @@
+package soak
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/types"
+
+	"github.com/berth-cni/berth/test/lab"
+)
+
+// A worker plays a runtime with at most one pod on each network.
+type worker struct {
+	*bed
+	t      *testing.T
+	number int
+	random *rand.Rand
+	pods   map[*network]*pod
+}
+
+func newWorker(t *testing.T, b *bed, number int, random *rand.Rand) *worker {
+	return &worker{bed: b, t: t, number: number, random: random, pods: map[*network]*pod{}}
+}
+
+func (w *worker) chance(percent int) bool { return w.random.IntN(100) < percent }
+
+func (w *worker) step() {
+	n := w.networks[w.random.IntN(len(w.networks))]
+	p := w.pods[n]
+	switch dice := w.random.IntN(1000); {
+	case dice < 10:
+		w.damageStore()
+	case dice < 20:
+		w.flushFirewall(n)
+	case dice < 25:
+		w.count("agent restarts")
+		w.restartAgent(w.t, []os.Signal{os.Kill, os.Interrupt}[w.random.IntN(2)])
+	case dice < 45:
+		w.collect(n)
+	case dice < 55:
+		w.collectByList(n)
+	case p == nil:
+		w.add(n, w.chance(20))
+	case dice < 350:
+		w.verify(p)
+	default:
+		w.probe(p)
+		w.remove(p)
+	}
+}
+
+func (w *worker) finish() {
+	for _, p := range w.pods {
+		w.verify(p)
+		w.remove(p)
+	}
+}
+
+// run makes one call, and kills it at a random moment if it is doomed.
+func (w *worker) run(call lab.Call, doomed bool) (out lab.Outcome, killed bool) {
+	w.count(eventCall, eventCall+": "+call.Verb)
+	start, process := time.Now(), w.node.Begin(call)
+	if !doomed {
+		out = process.Wait()
+		w.observe(call.Verb, time.Since(start))
+		return out, false
+	}
+	select {
+	case <-time.After(time.Duration(w.random.Float64() * float64(w.usually(call.Verb)))):
+	case <-process.Done():
+	}
+	if out = process.Stop(os.Kill); out.Exit >= 0 {
+		return out, false
+	}
+	w.count(eventKill, eventKill+": "+call.Verb)
+	return out, true
+}
+
+// succeed makes a call that has to succeed, unless it is killed. Like a
+// runtime, it repeats one that says to try again later, but not for ever.
+func (w *worker) succeed(call lab.Call, doomed bool) (out lab.Outcome, killed bool) {
+	w.t.Helper()
+	for tries := 1; ; tries++ {
+		out, killed = w.run(call, doomed)
+		if killed || out.Exit == 0 {
+			return out, killed
+		}
+		if refusal, ok := errors.AsType[*types.Error](out.Err()); !ok || refusal.Code != types.ErrTryAgainLater || tries == 3 {
+			w.t.Fatalf("%s of %+v: %v\n%s", call.Verb, call.Container, out.Err(), call.Config)
+		}
+		w.count("told to try again")
+		w.t.Logf("%s, to be tried again: %v", call.Verb, out.Err())
+	}
+}
+
+func (w *worker) add(n *network, doomed bool) {
+	n.calls.RLock()
+	defer n.calls.RUnlock()
+	p := &pod{Container: lab.NewContainer(w.t), network: n}
+	var keys []string
+	if w.chance(50) {
+		// The port may still belong to this worker's last pod, if that had no DEL.
+		p.port = uint16(10000 + 100*slices.Index(w.networks, n) + w.number)
+		keys = append(keys, fmt.Sprintf(`"runtimeConfig": {"portMappings": [
+			{"hostPort": %d, "containerPort": 80, "protocol": "tcp"},
+			{"hostPort": %[1]d, "containerPort": 80, "protocol": "udp"}]}`, p.port))
+	}
+	if n.fixed != "" && w.chance(30) {
+		p.Container = p.WithArg("IP", fmt.Sprintf(n.fixed, w.number+1))
+	}
+	out, killed := w.succeed(lab.Call{Verb: "ADD", Config: n.config(keys...), Container: p.Container}, doomed)
+	if killed {
+		w.tearDown(p)
+		return
+	}
+	result, err := out.Result()
+	w.must(p, err)
+	p.addrs = result.Addrs()
+	w.must(p, w.admit(p))
+	p.stopServing = p.Serve(80)
+	w.pods[n] = p
+}
+
+func (w *worker) remove(p *pod) {
+	p.network.calls.RLock()
+	defer p.network.calls.RUnlock()
+	w.forget(p)
+	w.tearDown(p)
+}
+
+func (w *worker) forget(p *pod) {
+	w.retire(p)
+	delete(w.pods, p.network)
+	p.stopServing()
+}
+
+// tearDown calls DEL until one runs to its end, or loses the namespace first.
+func (w *worker) tearDown(p *pod) {
+	defer p.Destroy()
+	for {
+		if w.chance(15) {
+			w.count("namespaces lost with no DEL")
+			return
+		}
+		if w.chance(10) {
+			p.Destroy()
+		}
+		if _, killed := w.succeed(lab.Call{Verb: "DEL", Config: p.network.config(), Container: p.Container}, w.chance(20)); !killed {
+			return
+		}
+	}
+}
+
+func (w *worker) collect(n *network) {
+	w.succeed(lab.Call{Verb: "GC", Config: n.config()}, w.chance(20))
+}
+
+// collectByList leaves the worker's own pod off the keep-list.
+func (w *worker) collectByList(n *network) {
+	n.calls.Lock()
+	defer n.calls.Unlock()
+	p := w.pods[n]
+	if p != nil {
+		w.forget(p)
+		defer p.Destroy()
+	}
+	list, err := json.Marshal(w.keepList(n))
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	w.succeed(lab.Call{Verb: "GC", Config: n.config(`"cni.dev/valid-attachments": ` + string(list))}, false)
+	if p == nil {
+		return
+	}
+	if _, err := p.Netlink().LinkByName(p.IfName); err == nil {
+		w.t.Fatalf("GC kept %s, which was not on its list", p.Name)
+	}
+}
+
+func (w *worker) verify(p *pod) {
+	w.probe(p)
+	w.firewall.RLock()
+	defer w.firewall.RUnlock()
+	w.succeed(lab.Call{Verb: "CHECK", Config: p.network.config(), Container: p.Container}, false)
+}
+
+// probe proves with packets that the pod is not cut off, and that it is the one
+// who answers on its addresses and its host port.
+func (w *worker) probe(p *pod) {
+	w.count("probes of live containers")
+	client := w.node.Namespace
+	if p.network.routed {
+		client = w.gateway
+	}
+	for _, addr := range p.addrs {
+		w.mustAnswer(p, client, netip.AddrPortFrom(addr, 80))
+	}
+	w.firewall.RLock()
+	defer w.firewall.RUnlock()
+	for family := range p.addrs {
+		w.must(p, p.Ping(lab.LANAddrs(1)[family], lab.Patience))
+		if p.port != 0 {
+			w.mustAnswer(p, w.gateway, netip.AddrPortFrom(lab.LANAddrs(10)[family], p.port))
+		}
+	}
+}
+
+func (w *worker) mustAnswer(p *pod, client *lab.Namespace, to netip.AddrPort) {
+	w.t.Helper()
+	reply, err := client.Ask("tcp", to, lab.Patience)
+	if err == nil && reply.Server != p.Name {
+		err = fmt.Errorf("%s answers on %v", reply.Server, to)
+	}
+	w.must(p, err)
+}
+
+func (w *worker) must(p *pod, err error) {
+	w.t.Helper()
+	if err != nil {
+		w.t.Fatalf("%s (%s) on %s with %v: %v", p.Name, p.ID, p.network.name, p.addrs, err)
+	}
+}
