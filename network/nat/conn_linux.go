@@ -17,6 +17,8 @@ import (
 const (
 	// elementsPerMessage keeps a list of elements within netlink's 64 KiB.
 	elementsPerMessage = 400
+	// elementsPerBatch keeps a transaction within the buffer of a user namespace.
+	elementsPerBatch = 2000
 	// socketBuffer holds a transaction with the most host ports allowed.
 	socketBuffer = 8 << 20
 	// answerWait bounds the wait for the kernel's answer.

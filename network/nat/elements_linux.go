@@ -37,9 +37,7 @@ func planFor(e network.Endpoint) plan {
 		p.elements[set] = append(p.elements[set], element)
 	}
 	if e.AnySource {
-		name := make([]byte, unix.IFNAMSIZ)
-		copy(name, LinkPrefix+e.Key)
-		put(setUnchecked, nftables.SetElement{Key: name})
+		put(setUnchecked, nftables.SetElement{Key: linkKey(e.Key)})
 	}
 	for set, policy := range map[string]*chain{setEgress: egressChain(e), setIngress: ingressChain(e)} {
 		if policy == nil {
@@ -62,7 +60,7 @@ func planFor(e network.Endpoint) plan {
 
 func publish(e network.Endpoint, addr netip.Addr, put func(string, nftables.SetElement)) {
 	suffix := familyOf(addr).suffix
-	put(setHairpin+suffix, nftables.SetElement{Key: slices.Concat(addr.AsSlice(), addr.AsSlice())})
+	put(setHairpin+suffix, nftables.SetElement{Key: hairpinKey(addr)})
 	for _, port := range e.Ports {
 		if !port.AppliesTo(addr) {
 			continue
@@ -80,6 +78,14 @@ func publish(e network.Endpoint, addr netip.Addr, put func(string, nftables.SetE
 	}
 }
 
+func linkKey(key string) []byte {
+	name := make([]byte, unix.IFNAMSIZ)
+	copy(name, LinkPrefix+key)
+	return name
+}
+
+func hairpinKey(addr netip.Addr) []byte { return slices.Concat(addr.AsSlice(), addr.AsSlice()) }
+
 // portField pads a port to the four bytes that a field of a concatenation takes.
 func portField(port uint16) []byte {
 	return append(binary.BigEndian.AppendUint16(nil, port), 0, 0)
@@ -87,6 +93,8 @@ func portField(port uint16) []byte {
 
 // serviceLength is the length of "protocol . port", which ends every port key.
 const serviceLength = 8
+
+func serviceOf(key []byte) []byte { return key[len(key)-serviceLength:] }
 
 // translates reports whether the plan needs natPart.
 func (p plan) translates() bool {
@@ -110,7 +118,7 @@ func describe(set string, key []byte) string {
 }
 
 func describePort(key []byte) string {
-	address, service := key[:len(key)-serviceLength], key[len(key)-serviceLength:]
+	address, service := key[:len(key)-serviceLength], serviceOf(key)
 	protocols := []conflist.Protocol{conflist.TCP, conflist.UDP, conflist.SCTP}
 	protocol := protocols[max(slices.IndexFunc(protocols, func(p conflist.Protocol) bool { return p.Number() == service[0] }), 0)]
 	port := binary.BigEndian.Uint16(service[4:])
@@ -118,19 +126,6 @@ func describePort(key []byte) string {
 		return fmt.Sprintf("%s/%s", netip.AddrPortFrom(addr, port), protocol)
 	}
 	return fmt.Sprintf("%d/%s", port, protocol)
-}
-
-// without returns the elements whose keys are not in present.
-func (e elements) without(present index) elements {
-	missing := elements{}
-	for set, wanted := range e {
-		for _, element := range wanted {
-			if owner, ok := present[indexKey{set, string(element.Key)}]; !ok || owner != element.Comment {
-				missing[set] = append(missing[set], element)
-			}
-		}
-	}
-	return missing
 }
 
 // An index gives the endpoint key that owns each element.

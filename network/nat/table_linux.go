@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-cni/berth/network"
@@ -23,41 +22,45 @@ func (t *Table) Restored(dataDir string) (bool, error) {
 }
 
 // Install adds an endpoint's elements in one transaction, and makes none if it
-// has no elements. A host port that is taken is a *network.InUseError.
+// has no elements. What another endpoint has is a *network.InUseError.
 func (t *Table) Install(e network.Endpoint) error {
 	p := planFor(e)
 	if len(p.elements) == 0 {
 		return nil
 	}
-	if err := t.refuseOverlap(p, false); err != nil {
-		return err
-	}
-	err := t.apply(p, p.elements)
-	if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.EBUSY) {
-		if taken := t.refuseOverlap(p, true); taken != nil {
-			return taken
+	var err error
+	for range attempts {
+		if err := t.refuseTaken(e, p); err != nil {
+			return err
 		}
-		// The holder has gone since.
-		err = t.apply(p, p.elements)
+		if err = t.apply(p); errors.Is(err, unix.EEXIST) || errors.Is(err, unix.EBUSY) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		// Of two ADDs that passed the first look together, at least one sees the other now.
+		if err := t.refuseTaken(e, p); err != nil {
+			return err
+		}
+		// One that was another's for a moment has gone with that other.
+		if err = t.checkElements(e, p); err == nil {
+			break
+		}
 	}
-	if err != nil {
-		return err
-	}
-	// Of two ADDs that passed the first look together, at least one sees the other now.
-	return t.refuseOverlap(p, false)
+	return err
 }
 
-func (t *Table) apply(p plan, add elements) (err error) {
+func (t *Table) apply(p plan) (err error) {
 	for range attempts {
 		guard, translation := guardPart(), natPart()
-		if len(add[setUnchecked]) > 0 {
+		if len(p.elements[setUnchecked]) > 0 {
 			err = t.ensure(guard, guard.chains...)
 		}
 		if p.translates() {
 			// One chain stands for the part: a flush takes them all.
 			err = errors.Join(err, t.ensure(translation, translation.chains[0]), t.ensureChains(p.policies...))
 		}
-		if err = errors.Join(err, queue(add, t.conn.SetAddElements)); err != nil {
+		if err = errors.Join(err, queue(p.elements, t.conn.SetAddElements)); err != nil {
 			return err
 		}
 		if err = t.commit(); !isAbsent(err) {
@@ -67,66 +70,13 @@ func (t *Table) apply(p plan, add elements) (err error) {
 	return err
 }
 
-// refuseOverlap finds a port that another endpoint has on one address while
-// this one wants it on all, or the other way round. The kernel refuses equal
-// keys by itself; with equal set, this finds who holds those.
-func (t *Table) refuseOverlap(p plan, equal bool) error {
-	for _, f := range families {
-		for own, other := range map[string]string{setPorts + f.suffix: setBound + f.suffix, setBound + f.suffix: setPorts + f.suffix} {
-			if err := t.refuseHeld(p.elements[own], other, func(key []byte) []byte { return key[len(key)-serviceLength:] }); err != nil {
-				return err
-			}
-		}
-	}
-	if !equal {
-		return nil
-	}
-	for _, set := range []string{setPorts + ipv4.suffix, setPorts + ipv6.suffix, setBound + ipv4.suffix, setBound + ipv6.suffix} {
-		if err := t.refuseHeld(p.elements[set], set, func(key []byte) []byte { return key }); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// refuseHeld compares the part of each key that matters with those in a set.
-func (t *Table) refuseHeld(wanted []nftables.SetElement, set string, matters func([]byte) []byte) error {
-	if len(wanted) == 0 {
-		return nil
-	}
-	present, err := t.read(set)
-	if err != nil {
-		return err
-	}
-	holders := map[string]string{}
-	for _, element := range present[set] {
-		if element.Comment != wanted[0].Comment {
-			holders[string(matters(element.Key))] = element.Comment
-		}
-	}
-	for _, element := range wanted {
-		if holder, held := holders[string(matters(element.Key))]; held {
-			return &network.InUseError{Port: describePort(element.Key), Key: holder, By: "the container behind " + LinkPrefix + holder}
-		}
-	}
-	return nil
-}
-
-// Remove deletes the elements of the endpoint with a key in one transaction,
-// and makes none if there are none.
-func (t *Table) Remove(key string) (err error) {
+// Remove deletes an endpoint's elements in one transaction, and makes none if
+// there are none. It needs only e.Key, and is quicker for knowing the rest.
+func (t *Table) Remove(e network.Endpoint) (err error) {
 	for range attempts {
-		var present elements
-		if present, err = t.readAll(); err != nil {
+		var owned elements
+		if owned, err = t.owned(e); err != nil {
 			return err
-		}
-		owned := elements{}
-		for set, list := range present {
-			for _, element := range list {
-				if element.Comment == key {
-					owned[set] = append(owned[set], nftables.SetElement{Key: element.Key})
-				}
-			}
 		}
 		if err = queue(owned, t.conn.SetDeleteElements); err != nil {
 			return err
@@ -144,9 +94,10 @@ func (t *Table) Owners() ([]string, error) {
 	return slices.Compact(slices.Sorted(maps.Values(present.index()))), err
 }
 
+const wayOut = "the ruleset was probably flushed; berthctl repair or the next ADD restores it"
+
 // Check fails if a rule or an element that an endpoint needs is missing.
 func (t *Table) Check(e network.Endpoint) error {
-	const wayOut = "the ruleset was probably flushed; berthctl repair or the next ADD restores it"
 	p := planFor(e)
 	needed := guardPart().chains
 	if p.translates() {
@@ -165,14 +116,15 @@ func (t *Table) Check(e network.Endpoint) error {
 			return errors.Join(fmt.Errorf("nftables rules are missing from chain %s of table inet %s: %s", policy.Name, table.Name, wayOut), err)
 		}
 	}
-	present, err := t.read(slices.Collect(maps.Keys(p.elements))...)
-	if err != nil {
-		return err
-	}
-	for set, missing := range p.elements.without(present.index()) {
+	return t.checkElements(e, p)
+}
+
+func (t *Table) checkElements(e network.Endpoint, p plan) error {
+	_, lost, err := t.split(p.elements, e.Key)
+	for set, missing := range lost {
 		return fmt.Errorf("the nftables element for %s is missing from %s in table inet %s: %s", describe(set, missing[0].Key), set, table.Name, wayOut)
 	}
-	return nil
+	return err
 }
 
 // Restore puts back the rules and whatever elements these endpoints lack. Where
@@ -201,22 +153,49 @@ func (t *Table) Restore(dataDir string, live []network.Endpoint) error {
 	if err = errors.Join(err, t.commit()); err != nil {
 		return err
 	}
-	present, err := t.readAll()
-	if err != nil {
-		return err
+	err = t.restoreElements(live, plans)
+	if !marked {
+		err = errors.Join(err, t.fill(marker), t.commit())
 	}
-	owners := present.index()
-	var errs []error
-	for i, p := range plans {
-		// One transaction each: a port that two records claim must not hold up the rest.
-		if err := errors.Join(queue(p.elements.without(owners), t.conn.SetAddElements), t.commit()); err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", live[i].Owner, err))
+	return err
+}
+
+// restoreElements works in batches, because the kernel validates the whole
+// table at each commit. It halves a batch that fails: a port that two records
+// claim must not hold up the rest.
+func (t *Table) restoreElements(live []network.Endpoint, plans []plan) error {
+	size := 0
+	for _, p := range plans {
+		for _, list := range p.elements {
+			size += len(list)
 		}
 	}
-	if !marked {
-		errs = append(errs, t.fill(marker), t.commit())
+	if size <= elementsPerBatch || len(live) == 1 {
+		err := t.addMissing(live, plans)
+		// After another flush there is no set to add to, for any of them.
+		if err == nil || isAbsent(err) {
+			return err
+		}
+		if len(live) == 1 {
+			return fmt.Errorf("%s: %w", live[0].Owner, err)
+		}
 	}
-	return errors.Join(errs...)
+	half := len(live) / 2
+	return errors.Join(t.restoreElements(live[:half], plans[:half]), t.restoreElements(live[half:], plans[half:]))
+}
+
+func (t *Table) addMissing(live []network.Endpoint, plans []plan) error {
+	add := elements{}
+	for i, p := range plans {
+		_, missing, err := t.split(p.elements, live[i].Key)
+		if err != nil {
+			return err
+		}
+		for set, list := range missing {
+			add[set] = append(add[set], list...)
+		}
+	}
+	return errors.Join(queue(add, t.conn.SetAddElements), t.commit())
 }
 
 // Delete removes the table.

@@ -36,7 +36,7 @@ func (Driver) Detach(_ context.Context, e network.Endpoint) error {
 		}
 	}
 	held := host.notTakenOver(e)
-	if err := table.Remove(e.Key); err != nil {
+	if err := table.Remove(e); err != nil {
 		return err
 	}
 	if e.Announce {
@@ -58,7 +58,7 @@ func (Driver) Detach(_ context.Context, e network.Endpoint) error {
 	if e.Announce {
 		err = host.unproxy(host.notTakenOver(e).Addresses)
 	}
-	return errors.Join(err, table.Remove(e.Key))
+	return errors.Join(err, table.Remove(e))
 }
 
 // notTakenOver leaves out the addresses that are another's, either since the

@@ -93,7 +93,7 @@ func (d Driver) Restore(ctx context.Context, live []network.Endpoint) error {
 	// A DEL that finished meanwhile has not seen what was put back.
 	for _, e := range routed {
 		if link, err := host.link(linkName(e.Key)); link == nil && err == nil {
-			errs = append(errs, table.Remove(e.Key))
+			errs = append(errs, table.Remove(e))
 		}
 	}
 	return errors.Join(append(errs, host.sweepProxies())...)

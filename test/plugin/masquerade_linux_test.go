@@ -166,3 +166,25 @@ func TestContainersAddElementsNotRules(t *testing.T) {
 	attach(t, network, webUDP)
 	wantEqual(t, "rules", countRules(), before)
 }
+
+// The stores of the two networks know nothing of each other's leases, as one
+// knows nothing of the dead once berthd or berthctl has rebuilt it.
+func TestDeadContainerWithNoLeaseGivesUpItsRules(t *testing.T) {
+	t.Parallel()
+	lan := lab.NewLAN(t)
+	node := lan.Node(10)
+	network := pods(node, ipam("overlay", lastPair...))
+	must(t, network.Status())
+	apart := `"ipam": {"mode": "overlay", "dataDir": ` + asJSON(t.TempDir()) + `, "pools": [{"name": "main", "addresses": ` + asJSON(lastPair) + `}]}`
+	dead, _ := attach(t, pods(node, apart), web)
+	vanish(t, node, dead)
+
+	heir, _ := attach(t, network, web)
+	must(t, call(node, "DEL", stdin(apart), dead).Err())
+	heir.Serve(80)
+	must(t, network.Check(heir))
+	heir.MustReach(lab.LANAddrs(1)...)
+	wantEqual(t, "server", lan.Gateway.MustAsk("tcp", lab.LANAddrs(10)[0], 8080).Server, heir.Name)
+	network.MustDel(heir)
+	node.MustBeClean()
+}
