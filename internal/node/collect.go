@@ -69,17 +69,16 @@ func (n *Node) reclaim(ctx context.Context, entries []Entry, patience time.Time)
 		return nil, suspects, err
 	}
 	defer lock.Release()
-	for _, entry := range suspects {
+	removed, err = removeEach(suspects, func(entry Entry) (bool, error) {
 		if !entry.Endpoint.Remnant && len(entry.Lease.Addresses) > 0 && len(n.entry(ctx, entry.Endpoint.Key).Lease.Addresses) == 0 {
-			continue
+			return false, nil
 		}
-		done, err := n.ifDead(ctx, entry.Endpoint, time.Time{}, func() error { return n.Remove(ctx, entry.Endpoint, nil) })
-		if errs = append(errs, err); done && err == nil {
-			removed = append(removed, entry)
-			n.log.Info("reclaimed a dead endpoint", zap.Stringer("owner", entry.Endpoint.Owner), zap.Stringers("addresses", entry.Lease.Addrs()))
-		}
+		return n.ifDead(ctx, entry.Endpoint, time.Time{}, func() error { return n.Remove(ctx, entry.Endpoint, nil) })
+	})
+	for _, entry := range removed {
+		n.log.Info("reclaimed a dead endpoint", zap.Stringer("owner", entry.Endpoint.Owner), zap.Stringers("addresses", entry.Lease.Addrs()))
 	}
-	return removed, suspects, errors.Join(append(errs, n.countReclaimed(ctx, removed))...)
+	return removed, suspects, errors.Join(append(errs, err, n.countReclaimed(ctx, removed))...)
 }
 
 func (n *Node) countReclaimed(ctx context.Context, removed []Entry) error {
@@ -107,7 +106,7 @@ func (n *Node) Collect(ctx context.Context) ([]Entry, error) {
 
 // Prune is GC for one network: it removes the endpoints that are not in keep,
 // or if keep is nil, the dead ones. It returns keep with the attachments that
-// it had to spare.
+// it had to spare. Calls of remove overlap.
 func (n *Node) Prune(ctx context.Context, name string, keep []conflist.Attachment, remove func(network.Endpoint) error) ([]conflist.Attachment, error) {
 	started := time.Now()
 	entries, err := n.survey(ctx, true)
@@ -118,30 +117,39 @@ func (n *Node) Prune(ctx context.Context, name string, keep []conflist.Attachmen
 	for _, owner := range keep {
 		kept[owner] = true
 	}
-	var errs []error
 	var ifDead []Entry
+	var unlisted []network.Endpoint
 	for _, entry := range entries {
 		switch e := entry.Endpoint; {
 		case e.Owner.Network != name && e.Owner.Network != "" || kept[e.Owner]:
 		case keep == nil || e.Owner.Network == "":
 			ifDead = append(ifDead, entry)
 		default:
+			unlisted = append(unlisted, e)
+		}
+	}
+	removed, failure := removeEach(unlisted, func(e network.Endpoint) (gone bool, _ error) {
+		_, err := n.idle(ctx, e.Key, func() error {
 			// The runtime's list says nothing about an ADD that ended after it was made.
-			gone := false
-			_, err := n.idle(ctx, e.Key, func() error {
-				if record, _, _ := n.Read(e.Key); record.Created.After(started) {
-					return nil
-				}
-				gone = true
-				return remove(e)
-			})
-			if errs = append(errs, err); err != nil || !gone {
-				keep = append(keep, e.Owner)
+			if record, _, _ := n.Read(e.Key); record.Created.After(started) {
+				return nil
 			}
+			gone = true
+			return remove(e)
+		})
+		return gone, err
+	})
+	gone := map[string]bool{}
+	for _, e := range removed {
+		gone[e.Key] = true
+	}
+	for _, e := range unlisted {
+		if !gone[e.Key] {
+			keep = append(keep, e.Owner)
 		}
 	}
 	_, _, err = n.reclaim(ctx, ifDead, started.Add(fadeWait))
-	return keep, errors.Join(append(errs, err, n.Host.Sweep(ctx, false))...)
+	return keep, errors.Join(failure, err, n.Host.Sweep(ctx, false))
 }
 
 // Reset removes every endpoint and lease, live or not, and all that they share.
@@ -151,22 +159,19 @@ func (n *Node) Reset(ctx context.Context) ([]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	var removed []Entry
-	var errs []error
-	for _, entry := range entries {
+	removed, err := removeEach(entries, func(entry Entry) (bool, error) {
 		lock, err := n.Lock(ctx, entry.Endpoint.Key)
 		if err == nil {
 			err = n.Remove(ctx, entry.Endpoint, nil)
 			lock.Release()
 		}
 		if err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", entry.Endpoint.Owner, err))
-		} else {
-			removed = append(removed, entry)
+			return false, fmt.Errorf("%s: %w", entry.Endpoint.Owner, err)
 		}
-	}
-	if len(errs) > 0 {
-		return removed, errors.Join(errs...)
+		return true, nil
+	})
+	if err != nil {
+		return removed, err
 	}
 	return removed, n.Host.Sweep(ctx, true)
 }

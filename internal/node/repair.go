@@ -150,14 +150,17 @@ func (n *Node) liveLeases(ctx context.Context) ([]store.Lease, error) {
 	if n.Store.Visitor {
 		return leases, nil
 	}
-	errs := []error{n.Host.Sweep(ctx, false)}
-	for _, e := range remnants {
-		_, err := n.ifDead(ctx, e, time.Time{}, func() error { return n.Driver.Detach(ctx, e) })
-		if !errors.Is(err, network.ErrNotFound) {
-			errs = append(errs, err)
+	_, err = removeEach(remnants, func(e network.Endpoint) (bool, error) {
+		if record, found, _ := n.Read(e.Key); found {
+			e = record.Endpoint
 		}
-	}
-	if err := errors.Join(errs...); err != nil {
+		done, err := n.ifDead(ctx, e, time.Time{}, func() error { return n.Driver.Detach(ctx, e) })
+		if errors.Is(err, network.ErrNotFound) {
+			err = nil
+		}
+		return done, err
+	})
+	if err := errors.Join(err, n.Host.Sweep(ctx, false)); err != nil {
 		n.log.Warn("remnants of dead endpoints stay", zap.Error(err))
 	}
 	return leases, nil
