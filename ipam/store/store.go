@@ -79,16 +79,25 @@ type access struct {
 }
 
 func (s *Store) transact(ctx context.Context, how access, work func(*Tx) error) error {
-	const attempts = 3
-	for attempt := 1; ; attempt++ {
-		err := s.locked(ctx, how, work)
-		if !errors.Is(err, errDamaged) && !errors.Is(err, errUnseeded) {
+	err := s.locked(ctx, how, work)
+	if !needsRebuild(err) {
+		return err
+	}
+	// One at a time. A second caller's list of endpoints would be out of date
+	// as soon as the first had let an ADD finish.
+	lock, err := s.Lock(ctx, "rebuild", lockWait)
+	if err != nil {
+		return err
+	}
+	defer lock.Release()
+	const rebuilds = 3
+	for rebuilt := 0; ; rebuilt++ {
+		if err := s.locked(ctx, how, work); !needsRebuild(err) {
 			return err
-		}
-		if attempt == attempts {
+		} else if rebuilt == rebuilds {
 			return fmt.Errorf("lease store %s: %w", s.Dir, err)
 		}
-		// Listing endpoints is slow, so it happens with the lock released. One
+		// Listing endpoints is slow, so it happens with the index unlocked. One
 		// that goes meanwhile leaves a dead lease, and one that comes claims
 		// its lease again when its ADD ends.
 		live, err := s.Live(ctx)
@@ -98,6 +107,8 @@ func (s *Store) transact(ctx context.Context, how access, work func(*Tx) error) 
 		how = access{write: true, seed: true, live: live}
 	}
 }
+
+func needsRebuild(err error) bool { return errors.Is(err, errDamaged) || errors.Is(err, errUnseeded) }
 
 func (s *Store) locked(ctx context.Context, how access, work func(*Tx) error) error {
 	// bbolt has a lock of its own, but polls for it every 50 ms.
