@@ -100,7 +100,8 @@ func (d Driver) Restore(ctx context.Context, live []network.Endpoint) error {
 }
 
 // restore mends the host's side of one endpoint, and reports whether that
-// holds its addresses. A link that is down is half made, or meant to be down.
+// holds its addresses. A link that is down is half made, or meant to be down;
+// one whose namespace has died must not take its ports back.
 func (s side) restore(ctx context.Context, e network.Endpoint, quiet bool) (bool, error) {
 	link, err := s.link(linkName(e.Key))
 	if link == nil {
@@ -108,7 +109,7 @@ func (s side) restore(ctx context.Context, e network.Endpoint, quiet bool) (bool
 	}
 	w := &wiring{Endpoint: withGateways(e), host: s, hostLink: link, quiet: quiet}
 	w.HostName = link.Attrs().Name
-	if link.Attrs().Flags&net.FlagUp == 0 || !slices.Equal(recorded(link).Addrs(), e.Addrs()) {
+	if link.Attrs().Flags&net.FlagUp == 0 || !peerAlive(link) || !slices.Equal(recorded(link).Addrs(), e.Addrs()) {
 		return false, nil
 	}
 	if err := enableForwarding(e.Addrs()); err != nil {
