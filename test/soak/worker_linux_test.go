@@ -108,9 +108,13 @@ func (w *worker) add(n *network, doomed bool) {
 	if w.chance(50) {
 		// The port may still belong to this worker's last pod, if that had no DEL.
 		p.port = uint16(10000 + 100*slices.Index(w.networks, n) + w.number)
-		keys = append(keys, fmt.Sprintf(`"runtimeConfig": {"portMappings": [
-			{"hostPort": %d, "containerPort": 80, "protocol": "tcp"},
-			{"hostPort": %[1]d, "containerPort": 80, "protocol": "udp"}]}`, p.port))
+		ports := []lab.Port{{HostPort: int(p.port), ContainerPort: 80, Protocol: "tcp"}}
+		if w.chance(20) {
+			ports = append(ports, lab.Port{HostPort: int(p.port), ContainerPort: 80, Protocol: "udp"})
+		}
+		mappings, err := json.Marshal(ports)
+		w.must(p, err)
+		keys = append(keys, `"runtimeConfig": {"portMappings": `+string(mappings)+`}`)
 	}
 	if n.fixed != "" && w.chance(30) {
 		p.Container = p.WithArg("IP", fmt.Sprintf(n.fixed, w.number+1))
