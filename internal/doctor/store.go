@@ -69,7 +69,7 @@ func (s *storeState) leaseFindings() (findings []Finding) {
 		return []Finding{problem(needsPrivilege, "%v", s.err)}
 	}
 	if s.dead > 0 {
-		findings = append(findings, warning("berthctl gc frees them now; an ADD does so when it needs them.", "leases of containers that went without a DEL: %d", s.dead))
+		findings = append(findings, warning("berthctl gc frees them now; an ADD does so when it needs them.", "containers that went without a DEL: %d", s.dead))
 	}
 	for _, p := range s.pools {
 		// The agent fetches more when its ranges fill up.
@@ -81,6 +81,7 @@ func (s *storeState) leaseFindings() (findings []Finding) {
 }
 
 func (s *storeState) containerFindings() (findings []Finding) {
+	findings = s.unchecked()
 	for _, fault := range s.faults {
 		findings = append(findings, problem("Run berthctl repair, and recreate the containers that it cannot mend.", "%s", fault))
 	}
@@ -96,6 +97,14 @@ func (s *storeState) containerFindings() (findings []Finding) {
 			"containers whose record in %s is lost, so that they cannot be checked, nor their host ports and masquerade restored: %d", s.node.Store.Dir, unrecorded))
 	}
 	return findings
+}
+
+// unchecked keeps a check that needs the store from passing without it.
+func (s *storeState) unchecked() []Finding {
+	if s.err == nil {
+		return nil
+	}
+	return []Finding{warning("See the problem under leases.", "not checked, since the store in %s cannot be read", s.node.Store.Dir)}
 }
 
 // oversized notices an uplink whose MTU is, or has become, too small.

@@ -15,8 +15,9 @@ const linkPrefix = nat.LinkPrefix
 
 func systemChecks(ctx context.Context, stores []*storeState) []Check {
 	root := os.DirFS("/")
+	forwarding := each(stores, func(s *storeState) []Finding { return append(s.unchecked(), each(s.live, forwardingOff)...) })
 	return []Check{
-		{"forwarding", append(each(stores, func(s *storeState) []Finding { return each(s.live, forwardingOff) }), forwardingUndone(root)...)},
+		{"forwarding", append(forwarding, forwardingUndone(root)...)},
 		{"firewall", firewall(ctx)},
 		{"link managers", linkManagers(root)},
 	}

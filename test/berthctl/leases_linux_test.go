@@ -95,6 +95,7 @@ func TestAnotherNamespaceJudgesNothing(t *testing.T) {
 	for _, command := range []string{"pools", "leases", "gc", "repair"} {
 		mustSay(t, ctl(t, other, 1, command, "--data-dir", node.DataDir), "another network namespace")
 	}
+	mustSay(t, ctl(t, other, 1, "doctor", "--data-dir", node.DataDir, "--conf-dir", t.TempDir()), "another network namespace", "containers: not checked")
 	if leases := report[[]lease](t, node, 0, "leases"); len(leases) != 1 || leases[0].State != "live" {
 		t.Errorf("got %+v", leases)
 	}
