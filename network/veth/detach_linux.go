@@ -1,6 +1,7 @@
 package veth
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,52 +14,58 @@ import (
 	"github.com/berth-cni/berth/network/nat"
 )
 
-// Detach implements network.Driver. The link goes after what it leads to, as
-// its alias is the record from which a second try finds the rest.
+// Detach implements network.Driver. The link goes after the proxy entries, as
+// its alias is the record from which a second try finds them.
 func (Driver) Detach(_ context.Context, e network.Endpoint) error {
 	host, err := openHost()
 	if err != nil {
 		return err
 	}
 	defer host.Close()
-	table, err := nat.Open()
-	if err != nil {
-		return err
-	}
-	defer table.Close()
 	link, err := host.link(linkName(e.Key))
 	if err != nil {
 		return err
 	}
 	if link != nil {
 		if found := recorded(link); len(found.Addresses) > 0 {
-			e.Addresses, e.Announce = found.Addresses, found.Announce
+			e.Addresses, e.Announce, e.AnySource = found.Addresses, found.Announce, found.AnySource
 		}
 	}
 	held := host.notTakenOver(e)
-	if err := table.Remove(e); err != nil {
-		return err
-	}
 	if e.Announce {
 		if err := host.unproxy(held.Addresses); err != nil {
 			return err
 		}
 	}
 	if link == nil {
-		if err := nat.ForgetAddresses(held.Addrs()); err != nil {
-			return err
-		}
-		return &network.NotFoundError{Kind: network.KindEndpoint, Name: linkName(e.Key)}
+		return cmp.Or[error](untranslate(e, held.Addrs()), &network.NotFoundError{Kind: network.KindEndpoint, Name: linkName(e.Key)})
 	}
 	removeSourceRules(e)
-	if err := host.removeLink(link, held.Addrs()); err != nil {
+	if err := host.removeLink(link, e, held.Addrs()); err != nil {
 		return err
 	}
 	// A Restore that saw the link may have put things back meanwhile.
 	if e.Announce {
 		err = host.unproxy(host.notTakenOver(e).Addresses)
 	}
-	return errors.Join(err, table.Remove(e))
+	if nat.Needed(e) {
+		err = errors.Join(err, untranslate(e, nil))
+	}
+	return err
+}
+
+// untranslate removes an endpoint's nftables elements, and then the connections
+// of the addresses that it still holds.
+func untranslate(e network.Endpoint, held []netip.Addr) error {
+	table, err := nat.Open()
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	if err := table.Remove(e); err != nil {
+		return err
+	}
+	return nat.ForgetAddresses(held)
 }
 
 // notTakenOver leaves out the addresses that are another's, either since the
@@ -74,20 +81,20 @@ func (s side) notTakenOver(e network.Endpoint) network.Endpoint {
 	return e
 }
 
-// removeLink clears the addresses' connections during the kernel's wait in link
-// removal, which is most of a DEL.
-func (s side) removeLink(link netlink.Link, addrs []netip.Addr) error {
-	// Without its routes the container can start no more of them.
-	for _, addr := range addrs {
+// removeLink untranslates the endpoint during the kernel's wait in link removal,
+// which is most of a DEL.
+func (s side) removeLink(link netlink.Link, e network.Endpoint, held []netip.Addr) error {
+	// Without its routes the container can start no more connections.
+	for _, addr := range held {
 		_ = s.RouteDel(hostRoute(link, addr))
 	}
 	removed := make(chan error, 1)
 	go func() { removed <- s.LinkDel(link) }()
-	forgotten := nat.ForgetAddresses(addrs)
+	failure := untranslate(e, held)
 	if err := <-removed; err != nil && !errors.Is(err, unix.ENODEV) {
 		return fmt.Errorf("remove link %s: %w", link.Attrs().Name, err)
 	}
-	return forgotten
+	return failure
 }
 
 // removeSourceRules tidies a container that outlives its interface. A rule that
