@@ -25,10 +25,19 @@ type route struct {
 // lookup returns the entry that routes addr, by the given link if via is not
 // zero. It asks the kernel instead of dumping a table that grows with each pod.
 func (s side) lookup(addr netip.Addr, via int) route {
+	r, stale := s.lookupOnce(addr, via)
+	if stale {
+		// The route has gone with its link, and the one behind it now shows.
+		r, _ = s.lookupOnce(addr, via)
+	}
+	return r
+}
+
+func (s side) lookupOnce(addr netip.Addr, via int) (_ route, stale bool) {
 	found, err := s.RouteGetWithOptions(addr.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true, OifIndex: via})
 	// An unreachable or blackholed address comes back as an error.
 	if err != nil || len(found) == 0 {
-		return route{}
+		return route{}, false
 	}
 	entry := found[0]
 	if len(entry.MultiPath) > 0 {
@@ -36,14 +45,14 @@ func (s side) lookup(addr netip.Addr, via int) route {
 	}
 	r := route{local: entry.Type == unix.RTN_LOCAL || entry.Type == unix.RTN_BROADCAST || entry.Type == unix.RTN_ANYCAST}
 	if r.link, err = s.LinkByIndex(entry.LinkIndex); err != nil {
-		return route{}
+		return route{}, true
 	}
 	if entry.Dst != nil {
 		r.dst, _ = netipx.FromStdIPNet(entry.Dst)
 	}
 	r.gateway, _ = netipx.FromStdIP(entry.Gw)
 	r.source, _ = netipx.FromStdIP(entry.Src)
-	return r
+	return r, false
 }
 
 // connected reports whether the route is that of a link's own subnet.
