@@ -15,6 +15,10 @@ const logMegabytes = 10
 // default berth.log in LogDir. A log that cannot be written fails nothing.
 func NewLogger(path string, level zapcore.Level) *zap.Logger {
 	if path == "" {
+		// On Windows this makes the store's folder too, which must never be open.
+		if MakePrivateDir(LogDir()) != nil {
+			return zap.NewNop()
+		}
 		path = filepath.Join(LogDir(), "berth.log")
 	}
 	encoding := zap.NewProductionEncoderConfig()

@@ -13,6 +13,8 @@ type Code uint32
 // The codes that Berth acts on or explains.
 const (
 	General           Code = 0x1F
+	noDLL             Code = 0x7E
+	noEntryPoint      Code = 0x7F
 	ElementMissing    Code = 0x490
 	ObjectExists      Code = 0x1392
 	NetworkMissing    Code = 0x803B0001
@@ -33,9 +35,13 @@ const (
 	AddressReserved   Code = 0x803B002F
 )
 
+const needsFeature = "cannot call computenetwork.dll; install the Containers feature on Windows Server 2019 or later"
+
 // meaning is in English whatever the host's language, unlike the text from Windows.
 func (c Code) meaning() string {
 	return map[Code]string{
+		noDLL:             needsFeature,
+		noEntryPoint:      needsFeature,
 		ElementMissing:    "no such object",
 		ObjectExists:      "the object exists",
 		NetworkMissing:    "no such network",

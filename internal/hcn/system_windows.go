@@ -107,12 +107,12 @@ func convert[To, From any](from From) (To, error) {
 	return to, nil
 }
 
-// guard runs a call into hcsshim, which panics when computenetwork.dll or one
+// guard runs a call into hcsshim, which can panic when computenetwork.dll or one
 // of its entry points is absent, and translates the error.
 func guard(f func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("cannot call computenetwork.dll; install the Containers feature on Windows Server 2019 or later (%v)", cause)
+			err = fmt.Errorf("%s (%v)", needsFeature, cause)
 		}
 	}()
 	return translate(f())

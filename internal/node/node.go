@@ -132,6 +132,10 @@ func (n *Node) release(ctx context.Context, e network.Endpoint, origin *Origin, 
 	if origin == nil {
 		return nil
 	}
+	// A record names a program to run, so it must be one that only Berth could write.
+	if err := platform.MakePrivateDir(n.Store.Dir); err != nil {
+		return err
+	}
 	// These keys were sound when they were recorded.
 	config, _ := conflist.Parse(origin.Config, origin.Args)
 	return n.Backend(config, Call{Path: origin.Path, Args: origin.Args}).Release(ctx, e.Owner)

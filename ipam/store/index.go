@@ -29,8 +29,10 @@ func withIndex(path string, write bool, work func(*Tx) error) (err error) {
 		return errUnseeded
 	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	var file *os.File
 	defer func() {
 		if cause := recover(); cause != nil {
+			_ = file.Close() // A panic inside Open leaves it open and locked.
 			err = fmt.Errorf("%w: %v", errDamaged, cause)
 		}
 	}()
@@ -40,6 +42,10 @@ func withIndex(path string, write bool, work func(*Tx) error) (err error) {
 		NoGrowSync: !platform.EndpointsOutliveBoot,
 		// bbolt's lock matters only after the lock file was unlinked.
 		Timeout: lockWait,
+		OpenFile: func(path string, flag int, mode os.FileMode) (_ *os.File, err error) {
+			file, err = os.OpenFile(path, flag, mode)
+			return file, err
+		},
 	})
 	if err != nil {
 		return openError(path, err)
@@ -55,6 +61,17 @@ func withIndex(path string, write bool, work func(*Tx) error) (err error) {
 		return err
 	}
 	return tx.bolt.Commit()
+}
+
+// discardIndex frees the name of a damaged index. A panic inside bbolt's Open
+// leaves the file mapped, and Windows will rename such a file but not remove it.
+func discardIndex(path string) error {
+	aside := path + ".damaged"
+	if err := os.Rename(path, aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("remove the damaged lease index: %w", err)
+	}
+	_ = os.Remove(aside)
+	return nil
 }
 
 // openError blames the file for every failure that is not the system's.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -59,15 +58,11 @@ func (s *Store) View(ctx context.Context, read func(*Tx) error) error {
 
 // Lock takes one of the named locks that the store's users share.
 func (s *Store) Lock(ctx context.Context, name string, wait time.Duration) (*platform.Lock, error) {
-	path := filepath.Join(s.Dir, LockFile)
-	lock, err := platform.Acquire(ctx, path, name, wait)
-	if !errors.Is(err, os.ErrNotExist) {
-		return lock, err
-	}
+	// Even if the folder exists: on Windows any user may have made it.
 	if err := platform.MakePrivateDir(s.Dir); err != nil {
-		return nil, fmt.Errorf("create ipam.dataDir: %w", err)
+		return nil, fmt.Errorf("ipam.dataDir: %w", err)
 	}
-	return platform.Acquire(ctx, path, name, wait)
+	return platform.Acquire(ctx, filepath.Join(s.Dir, LockFile), name, wait)
 }
 
 // access says how to open the index.
@@ -131,8 +126,8 @@ func (s *Store) locked(ctx context.Context, how access, work func(*Tx) error) er
 		return work(tx)
 	})
 	if errors.Is(err, errDamaged) {
-		if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
-			return fmt.Errorf("remove the damaged lease index: %w", err)
+		if err := discardIndex(path); err != nil {
+			return err
 		}
 	}
 	return err

@@ -159,7 +159,7 @@ func TestUnfitNetworkIsRefusedAndKept(t *testing.T) {
 	wantFailure(t, b.attachError(b.pod("db", "10.2.0.17/24")), "has subnets [10.1.0.0/24], not 10.2.0.0/24")
 	wantFailure(t, b.attachError(b.pod("db", "10.1.0.18/25")), "not 10.1.0.0/25")
 	wantFailure(t, b.attachError(b.pod("db", "10.1.0.18/24", "fd00:1::12/64")), "not fd00:1::/64")
-	b.options.Subnets = func() ([]Subnet, error) { return []Subnet{{Prefix: prefix("10.2.0.0/24")}}, nil }
+	b.options.Subnets = func() ([]Subnet, error) { return []Subnet{{prefix("10.2.0.0/24"), addr("10.2.0.1")}}, nil }
 	wantFailure(t, b.Ready(t.Context()), "not 10.2.0.0/24")
 	b.wantEndpoints(1)
 
@@ -182,6 +182,12 @@ func TestFirstAttachCreatesEveryPlannedSubnet(t *testing.T) {
 	if bridge := b.hns.AllNetworks()[0]; len(bridge.Subnets()) != 2 || bridge.Subnets()[1].Flags != hcn.SubnetSharesGateway || bridge.Policies != nil {
 		t.Errorf("network %+v", bridge)
 	}
+}
+
+func TestPlannedSubnetWithoutAGateway(t *testing.T) {
+	b := newBed(t)
+	b.options.Subnets = func() ([]Subnet, error) { return []Subnet{{Prefix: prefix("192.0.2.0/24")}}, nil }
+	wantFailure(t, b.Ready(t.Context()), "set gateway on its pool")
 }
 
 func TestAddressWithoutSubnetOrGateway(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/berth-cni/berth/conflist"
@@ -58,7 +59,12 @@ func (d *Driver) plannedSubnets() ([]Subnet, error) {
 	if d.options.Subnets == nil {
 		return nil, nil
 	}
-	return d.options.Subnets()
+	planned, err := d.options.Subnets()
+	if i := slices.IndexFunc(planned, func(s Subnet) bool { return !s.Gateway.IsValid() }); i >= 0 {
+		return nil, &conflist.Error{Key: "ipam.pools", Value: planned[i].Prefix.String(),
+			Problem: "HNS needs a gateway for this subnet, and the adapter has none; set gateway on its pool"}
+	}
+	return planned, err
 }
 
 // Vacant implements network.Driver.
