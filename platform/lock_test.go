@@ -8,7 +8,7 @@ import (
 )
 
 func TestLockKeepsOutOnlyItsOwnName(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "lock")
+	path := filepath.Join(scratch(t), "lock")
 	held, err := Acquire(t.Context(), path, "a", 0)
 	if err != nil {
 		t.Fatal(err)

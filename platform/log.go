@@ -2,6 +2,7 @@ package platform
 
 import (
 	"io"
+	"os"
 	"path/filepath"
 
 	"go.uber.org/zap"
@@ -24,7 +25,12 @@ func NewLogger(path string, level zapcore.Level) *zap.Logger {
 	encoding := zap.NewProductionEncoderConfig()
 	encoding.EncodeTime = zapcore.RFC3339NanoTimeEncoder
 	encoding.EncodeDuration = zapcore.StringDurationEncoder
-	file := &lumberjack.Logger{Filename: path, MaxSize: logMegabytes, MaxBackups: 2}
+	file := &lumberjack.Logger{Filename: path, MaxSize: logMegabytes}
+	// With MaxBackups set, lumberjack lists the folder in the background, which
+	// races with the plugin's exit. That is of use only before a rotation.
+	if info, err := os.Stat(path); err == nil && info.Size() > (logMegabytes-1)<<20 {
+		file.MaxBackups = 1
+	}
 	core := zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.AddSync(file), level)
 	return zap.New(core, zap.ErrorOutput(zapcore.AddSync(io.Discard)))
 }

@@ -1,7 +1,6 @@
 package platform
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,22 +9,6 @@ import (
 
 	"golang.org/x/sys/windows"
 )
-
-// scratch is t.TempDir without its check: os.RemoveAll fails under Wine 8,
-// where `make e2e` runs these tests.
-func scratch(t *testing.T) string {
-	dir, err := os.MkdirTemp("", "berth")
-	require(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	return dir
-}
-
-func require(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func isOpen(t *testing.T, path string) bool {
 	t.Helper()
@@ -87,22 +70,4 @@ func TestReplaceFileOutwaitsAReader(t *testing.T) {
 	if data, err := os.ReadFile(path); string(data) != "new" {
 		t.Errorf("read %q, %v", data, err)
 	}
-}
-
-func TestLockOnWindows(t *testing.T) {
-	path := filepath.Join(scratch(t), "lock")
-	held, err := Acquire(t.Context(), path, "a", 0)
-	require(t, err)
-	other, err := Acquire(t.Context(), path, "b", 0)
-	require(t, err)
-	other.Release()
-	for _, wait := range []time.Duration{0, 50 * time.Millisecond} {
-		if _, err := Acquire(t.Context(), path, "a", wait); !errors.Is(err, ErrBusy) {
-			t.Errorf("waiting %s for a held lock: %v", wait, err)
-		}
-	}
-	time.AfterFunc(50*time.Millisecond, held.Release)
-	next, err := Acquire(t.Context(), path, "a", time.Minute)
-	require(t, err)
-	next.Release()
 }
