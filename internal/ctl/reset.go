@@ -79,7 +79,7 @@ func removeFiles(dataDir string) error {
 	return errors.Join(
 		removeNamed(platform.LogDir(), "berth.log", "berth-*.log"),
 		removeNamed(filepath.Join(dataDir, "endpoints")),
-		removeNamed(dataDir, store.IndexFile, store.LockFile, supplied.FileName+"*", "berthd.sock*", "hns.lock"),
+		removeNamed(dataDir, store.IndexFile+"*", store.LockFile, supplied.FileName+"*", "berthd.sock*", "hns.lock"),
 		removeQueue(),
 	)
 }
