@@ -74,4 +74,7 @@ func await(ctx context.Context, file *os.File, offset int64, wait time.Duration)
 }
 
 // Release gives the lock up.
-func (l *Lock) Release() { _ = l.file.Close() }
+func (l *Lock) Release() {
+	unlock(l.file)
+	_ = l.file.Close()
+}

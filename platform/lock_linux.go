@@ -24,3 +24,15 @@ func lockByte(file *os.File, offset int64, block bool) error {
 		}
 	}
 }
+
+// unlock frees the lock even if a child process has the file open too.
+func unlock(file *os.File) {
+	_ = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+}
+
+// Bequeath has the programs that this process starts keep the lock if it dies
+// before them. Release still frees it.
+func (l *Lock) Bequeath() error {
+	_, err := unix.FcntlInt(l.file.Fd(), unix.F_SETFD, 0)
+	return err
+}

@@ -89,7 +89,7 @@ func (c *call) lease(ctx context.Context, request ipam.Request) (ipam.Lease, err
 	if err := c.node.Write(record); err != nil {
 		return ipam.Lease{}, err
 	}
-	lease, err := c.backend.Lease(ctx, request)
+	lease, err := c.node.LeaseOutside(ctx, c.backend, request)
 	if err != nil {
 		if failure := errors.Join(c.backend.Release(ctx, request.Owner), c.node.Forget(c.endpoint.Key)); failure != nil {
 			c.log.Warn("release after a failed lease", zap.Error(failure))

@@ -19,6 +19,10 @@ import (
 // lockWait bounds the wait for another call's work on an endpoint or the node.
 const lockWait = 30 * time.Second
 
+// orphanWait bounds the wait for a delegate whose ADD was killed. One that is
+// stuck must not keep its container from going.
+const orphanWait = 10 * time.Second
+
 // A Node is one lease store and the host's endpoints. It holds nothing open,
 // and goroutines may share it.
 type Node struct {
@@ -121,9 +125,31 @@ func (n *Node) Remove(ctx context.Context, e network.Endpoint, backend ipam.Back
 	return nil
 }
 
+// LeaseOutside takes a lease from a backend outside the store. A delegate
+// outlives a plugin that is killed, and may yet take the lease after the DEL
+// that follows, so it inherits a lock for release to wait on.
+func (n *Node) LeaseOutside(ctx context.Context, backend ipam.Backend, request ipam.Request) (ipam.Lease, error) {
+	lock, err := n.Store.Lock(ctx, "delegate "+request.Owner.Key(), orphanWait)
+	if err != nil {
+		return ipam.Lease{}, err
+	}
+	defer lock.Release()
+	if err := lock.Bequeath(); err != nil {
+		return ipam.Lease{}, err
+	}
+	return backend.Lease(ctx, request)
+}
+
 // release prefers the caller's backend, whose configuration is the newer, but a
 // mistake made in that since the ADD must not keep the lease.
 func (n *Node) release(ctx context.Context, e network.Endpoint, origin *Origin, backend ipam.Backend) error {
+	if origin != nil {
+		if lock, err := n.Store.Lock(ctx, "delegate "+e.Key, orphanWait); err != nil {
+			n.log.Warn("releasing while the delegate of a killed ADD may still run", zap.Error(err))
+		} else {
+			lock.Release()
+		}
+	}
 	if backend != nil {
 		if err := backend.Release(ctx, e.Owner); err == nil || origin == nil {
 			return err

@@ -110,3 +110,21 @@ func TestDelegateThatAnswersNonsense(t *testing.T) {
 		node.MustBeClean()
 	}
 }
+
+// A runtime kills a slow berth, but not the delegate that made it slow.
+func TestDelWaitsForTheDelegateOfAKilledAdd(t *testing.T) {
+	t.Parallel()
+	node, c, dir := lab.NewNode(t), lab.NewContainer(t), t.TempDir()
+	env := installDelegate(t, `cd '`+dir+`'
+		[ "$CNI_COMMAND" = ADD ] && { : >started; sleep 2; '`+lab.Bin("host-local")+`' >result; : >ended; exit; }`)
+	await := func(name string) {
+		lab.Eventually(t, func() error { _, err := os.Stat(filepath.Join(dir, name)); return err })
+	}
+	add := node.Begin(lab.Call{Verb: "ADD", Config: stdin(scripted), Container: c, Env: env})
+	await("started")
+	add.Stop(os.Kill)
+	must(t, node.Call(lab.Call{Verb: "DEL", Config: stdin(scripted), Container: c, Env: env}).Err())
+	await("ended")
+	wantDelegateLeases(t, node, 0)
+	node.MustBeClean()
+}
