@@ -123,3 +123,21 @@ func TestStatusFailsWhenAddWould(t *testing.T) {
 		wantRefusal(t, pods(node, keys).Status(), types.ErrPluginNotAvailable, word)
 	}
 }
+
+func TestCheckNoticesThatTheIndexLostTheLease(t *testing.T) {
+	t.Parallel()
+	node := lab.NewNode(t)
+	network, index := pods(node, podsubnet("10.1.0.7/32")), filepath.Join(node.DataDir, "leases.db")
+	must(t, network.Status())
+	backup, err := os.ReadFile(index)
+	must(t, err)
+	c, addrs := attach(t, network)
+	must(t, os.WriteFile(index, backup, 0o600))
+	wantRefusal(t, network.Check(c), anyCode, "lease", "10.1.0.7")
+
+	// An index that is sound but out of date yields no duplicate either.
+	_, err = network.Add(lab.NewContainer(t))
+	wantRefusal(t, err, anyCode, "main")
+	node.MustReach(addrs...)
+	must(t, network.Check(c))
+}

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/containernetworking/cni/pkg/types"
 	"github.com/vishvananda/netlink"
 
 	"github.com/berth-cni/berth/test/lab"
@@ -117,10 +118,7 @@ func TestThousandPortsOnOneContainer(t *testing.T) {
 	lan := lab.NewLAN(t)
 	node := lan.Node(10)
 	network := pods(node, ipam("overlay", dualStack...))
-	var ports []lab.Port
-	for i := range 1000 {
-		ports = append(ports, lab.Port{HostPort: 10000 + i, ContainerPort: 80, Protocol: []string{"tcp", "udp"}[i%2]})
-	}
+	ports := portRange(1000)
 	c, _ := attach(t, network, ports...)
 	c.Serve(80)
 	for i, port := range ports {
@@ -196,4 +194,27 @@ func TestLoopbackPortsCanBeTurnedOff(t *testing.T) {
 	wantEqual(t, "on the uplink", node.MustAsk("tcp", lab.LANAddrs(10)[0], 8080).Server, c.Name)
 	wantEqual(t, "on 127.0.0.1", node.MustAsk("tcp", localhost, 8080).Server, node.Name)
 	wantEqual(t, "on ::1", node.MustAsk("tcp", netip.IPv6Loopback(), 8080).Server, node.Name)
+}
+
+func TestLimitOfPortsOnOneContainer(t *testing.T) {
+	t.Parallel()
+	const limit = 10000
+	node := lab.NewLAN(t).Node(10)
+	network, ports := pods(node, ipam("overlay", dualStack...)), portRange(limit+1)
+	_, err := network.Add(lab.NewContainer(t).WithPorts(ports...))
+	wantRefusal(t, err, types.ErrInvalidNetworkConfig, "portMappings", "10001", "10000")
+
+	c, _ := attach(t, network, ports[:limit]...)
+	c.Serve(80)
+	last := ports[limit-1]
+	wantEqual(t, "server", node.MustAsk(last.Protocol, lab.LANAddrs(10)[1], uint16(last.HostPort)).Server, c.Name)
+	network.MustDel(c)
+	node.MustBeClean()
+}
+
+func portRange(count int) (ports []lab.Port) {
+	for i := range count {
+		ports = append(ports, lab.Port{HostPort: 10000 + i, ContainerPort: 80, Protocol: []string{"tcp", "udp"}[i%2]})
+	}
+	return ports
 }

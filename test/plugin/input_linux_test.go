@@ -67,6 +67,7 @@ func TestBadCallsGetTheSpecificationsCodes(t *testing.T) {
 		"over 1 MiB":     {good + strings.Repeat(" ", 1<<20), "", anyCode, "1 MiB"},
 		"future version": {stdinAt("9.0.0", podsubnet(dualStack...)), "", types.ErrIncompatibleCNIVersion, "9.0.0"},
 		"path as a name": {strings.Replace(good, `"pods"`, `"../pods"`, 1), "", types.ErrInvalidNetworkConfig, "../pods"},
+		"long name":      {strings.Replace(good, `"pods"`, asJSON(strings.Repeat("n", 67)), 1), "", types.ErrInvalidNetworkConfig, "130"},
 		"unknown verb":   {good, "CNI_COMMAND=MOOR", types.ErrInvalidEnvironmentVariables, "MOOR"},
 		"no ID":          {good, "CNI_CONTAINERID=", types.ErrInvalidEnvironmentVariables, "CNI_CONTAINERID"},
 		"path as an ID":  {good, "CNI_CONTAINERID=../../id", types.ErrInvalidEnvironmentVariables, "../../id"},

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
@@ -8,6 +9,8 @@ import (
 	"time"
 
 	"github.com/google/nftables"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
 
 	"github.com/berth-cni/berth/test/lab"
 )
@@ -187,4 +190,34 @@ func TestDeadContainerWithNoLeaseGivesUpItsRules(t *testing.T) {
 	wantEqual(t, "server", lan.Gateway.MustAsk("tcp", lab.LANAddrs(10)[0], 8080).Server, heir.Name)
 	network.MustDel(heir)
 	node.MustBeClean()
+}
+
+func TestOneTransactionForAContainerThatNeedsAny(t *testing.T) {
+	t.Parallel()
+	node := lab.NewNode(t)
+	overlay, plain := pods(node, ipam("overlay", dualStack...)), node.Network(lab.Conflist("plain", podsubnet("10.2.0.0/24")))
+	attach(t, overlay)
+	for network, want := range map[*lab.Network]uint32{overlay: 1, plain: 0} {
+		c := lab.NewContainer(t)
+		if network == overlay {
+			c = c.WithPorts(web, webUDP)
+		}
+		before := transactions(t, node)
+		network.MustAdd(c)
+		wantEqual(t, "transactions of ADD", transactions(t, node)-before, want)
+		network.MustDel(c)
+		wantEqual(t, "transactions of ADD and DEL", transactions(t, node)-before, 2*want)
+	}
+}
+
+// transactions returns the ruleset's generation, which each transaction raises by one.
+func transactions(t *testing.T, node *lab.Node) uint32 {
+	t.Helper()
+	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETGEN, 0)
+	request.AddData(&nl.Nfgenmsg{})
+	var answers [][]byte
+	must(t, node.Do(func() (err error) { answers, err = request.Execute(unix.NETLINK_NETFILTER, 0); return err }))
+	attributes, err := nl.ParseRouteAttrAsMap(answers[0][nl.SizeofNfgenmsg:])
+	must(t, err)
+	return binary.BigEndian.Uint32(attributes[unix.NFTA_GEN_ID].Value)
 }

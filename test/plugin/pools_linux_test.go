@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/containernetworking/cni/pkg/types"
 	"go4.org/netipx"
 
 	"github.com/berth-cni/berth/test/lab"
@@ -108,7 +109,7 @@ func TestBothFamiliesOrNeither(t *testing.T) {
 	first, _ := attach(t, network)
 	second := lab.NewContainer(t)
 	_, err := network.Add(second)
-	wantRefusal(t, err, anyCode, "main", "IPv6", "1")
+	wantRefusal(t, err, types.ErrTryAgainLater, "main", "1 of 1 IPv6")
 	wantUnattached(t, second)
 	network.MustDel(first)
 	node.MustBeClean()

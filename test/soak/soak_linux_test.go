@@ -39,8 +39,6 @@ type network struct {
 	routed bool
 	// fixed, if set, is the format of an address that a worker may ask for.
 	fixed string
-	// delegated says that host-local keeps the leases. It frees one only when told.
-	delegated bool
 	// calls is held exclusively by a GC with a keep-list, which the
 	// specification does not let overlap an ADD or a DEL.
 	calls sync.RWMutex
@@ -55,7 +53,7 @@ func networks() []*network {
 			{"name": "main", "addresses": ["192.0.2.101-192.0.2.134", "2001:db8:a::101-2001:db8:a::122"]}]}`},
 		{name: "private", keys: `"ipam": {"mode": "overlay", "pools": [
 			{"name": "main", "addresses": ["172.16.0.1-172.16.0.34", "fd77::/64"]}]}`},
-		{name: "delegated", routed: true, delegated: true, keys: `"ipam": {"type": "host-local", "subnet": "10.3.0.0/16"}`},
+		{name: "delegated", routed: true, keys: `"ipam": {"type": "host-local", "subnet": "10.3.0.0/16"}`},
 	}
 }
 
@@ -166,6 +164,9 @@ func (b *bed) mustEndClean(t *testing.T) {
 		return nil
 	})
 	b.node.MustBeClean()
+	if leases, err := filepath.Glob(filepath.Join(b.node.CNIDir, "networks", "delegated", "10.*")); err != nil || len(leases) > 0 {
+		t.Errorf("host-local still has %v (%v)", leases, err)
+	}
 	routes, err := b.node.Netlink().RouteList(nil, netlink.FAMILY_ALL)
 	if err != nil {
 		t.Fatal(err)
