@@ -20,6 +20,9 @@ func (d *Daemon) loadNetwork() (err error) {
 		return fmt.Errorf("--conflist: %w", err)
 	}
 	if d.Config.IPAM.Type != conflist.Agent {
+		if d.Source == SourceEC2 {
+			return fmt.Errorf("--source ec2: ipam.type in %s is %q, so no container would get EC2's addresses; set it to berthd", d.ConflistPath, d.Config.IPAM.Type)
+		}
 		d.Source = ""
 	}
 	d.DataDir = filepath.Clean(d.Config.IPAM.DataDir)
