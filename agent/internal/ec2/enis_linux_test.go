@@ -30,7 +30,7 @@ func TestOthersENIsAreLeftAloneAndCount(t *testing.T) {
 	b := newBed(t, t3small, singles)
 	other := b.cloud.Add(ec2fake.ENI{Attachment: "eni-attach-other", Device: 1, Blocks: []netip.Prefix{netip.MustParsePrefix("10.0.9.0/28")}})
 	b.add(6)
-	b.mustBeRefused("every slot of its 3 ENIs is taken")
+	b.mustBeRefused("is full, at its ENI limit of 3")
 	b.node.keep(0)
 	b.settle()
 	if enis := b.cloud.ENIs(); len(enis) != 2 || !reflect.DeepEqual(enis[1], other) {

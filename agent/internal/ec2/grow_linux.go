@@ -124,7 +124,7 @@ func (s *source) whyFull() error {
 			return fmt.Errorf("no slot is free until %s has settled", e.ID)
 		}
 	}
-	return limitError{fmt.Errorf("this %s is full: every slot of its %d ENIs is taken; lower the kubelet's max-pods, or see MAX_ENI and ENABLE_PREFIX_DELEGATION",
+	return limitError{fmt.Errorf("this %s is full, at its ENI limit of %d: lower the kubelet's max-pods, or see MAX_ENI and ENABLE_PREFIX_DELEGATION",
 		s.self.kind, len(s.ledger.ENIs)+len(s.otherDevices))}
 }
 

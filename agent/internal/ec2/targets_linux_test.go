@@ -110,7 +110,7 @@ func TestABriefSurplusIsKept(t *testing.T) {
 func TestAFullInstanceRefusesAtOnce(t *testing.T) {
 	b := newBed(t, t3small, singles, "--max-eni=2")
 	b.add(6)
-	b.mustBeRefused("every slot of its 2 ENIs is taken")
+	b.mustBeRefused("is full, at its ENI limit of 2")
 	b.mustHold(holding{2, 0, 6})
 	b.mustRest()
 }

@@ -3,6 +3,7 @@
 package aws
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -31,10 +32,10 @@ func BenchmarkColdBurst(b *testing.B) {
 }
 
 // BenchmarkChurn fills a node with 110 pods, stops random ones until 40 are left, and then replaces
-// random ones. It reports addresses held over addresses used before and after the replacing.
+// random ones. It reports addresses held over addresses used by the number replaced.
 func BenchmarkChurn(b *testing.B) {
-	const peak, steady, replacements = 110, 40, 200
-	for _, target := range []string{"WARM_PREFIX_TARGET=1", "WARM_PREFIX_TARGET=0", "WARM_IP_TARGET=5"} {
+	const peak, steady, replacements = 110, 40, 400
+	for _, target := range []string{"WARM_PREFIX_TARGET=1", "WARM_IP_TARGET=5"} {
 		b.Run(target, func(b *testing.B) {
 			i := newInstance(b, ec2fake.Config{})
 			i.start(append(prompt, target)...)
@@ -54,12 +55,13 @@ func BenchmarkChurn(b *testing.B) {
 			for len(pods) > steady {
 				stopOne()
 			}
-			report("held/used-before")
-			for range replacements {
+			report("held/used@0")
+			for n := 1; n <= replacements; n++ {
 				stopOne()
-				pods = append(pods, i.add(1)...)
+				if pods = append(pods, i.add(1)...); n%(replacements/2) == 0 {
+					report(fmt.Sprint("held/used@", n))
+				}
 			}
-			report("held/used-after")
 			b.ReportMetric(0, "ns/op")
 		})
 	}

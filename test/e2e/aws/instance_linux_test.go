@@ -44,18 +44,22 @@ func newInstance(tb testing.TB, config ec2fake.Config) *instance {
 	tb.Helper()
 	i := &instance{Node: lab.NewNode(tb), tb: tb, conflist: filepath.Join(lab.Root(), "conflist/examples/aws-vpc.conflist")}
 	i.vpc = newVPC(tb, i.Node)
-	var listener net.Listener
-	i.must(i.Do(func() (err error) {
-		listener, err = new(net.ListenConfig).Listen(tb.Context(), "tcp", "127.0.0.1:0")
-		return err
-	}))
 	config.OnChange = i.vpc.follow
-	i.cloud = ec2fake.Start(tb, listener, config)
+	i.cloud = ec2fake.Start(tb, i.listen(), config)
 	i.vpc.boot()
 	text, err := os.ReadFile(i.conflist)
 	i.must(err)
 	i.network = i.Network(string(text))
 	return i
+}
+
+func (i *instance) listen() (listener net.Listener) {
+	i.tb.Helper()
+	i.must(i.Do(func() (err error) {
+		listener, err = new(net.ListenConfig).Listen(i.tb.Context(), "tcp", "127.0.0.1:0")
+		return err
+	}))
+	return listener
 }
 
 // berthd starts the agent with no environment but env and the fake's endpoints.

@@ -4,6 +4,9 @@ package aws
 
 import (
 	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,6 +30,10 @@ func TestEC2IsNotContactedUnlessAskedFor(t *testing.T) {
 	i.conflist = filepath.Join(t.TempDir(), "pools.conflist")
 	text := lab.Conflist("pods", `"ipam": {"pools": [{"name": "own", "addresses": ["10.88.0.0/24"]}]}`)
 	i.must(os.WriteFile(i.conflist, []byte(text), 0o600))
+	i.berthd(env, "--source=ec2")
+	if out := i.agent.Wait(); out.Exit == 0 || !strings.Contains(out.Stderr, "ipam.type") {
+		t.Errorf("with a conflist that would not use EC2's addresses: %+v", out)
+	}
 	i.berthd(env)
 	i.await("/readyz", "ok")
 	i.Network(text).MustAdd(lab.NewContainer(t))
@@ -34,6 +41,22 @@ func TestEC2IsNotContactedUnlessAskedFor(t *testing.T) {
 	if i.cloud.Contacted() {
 		t.Error("the agent called the fake")
 	}
+}
+
+func TestAddressesDoNotDependOnKubernetes(t *testing.T) {
+	t.Parallel()
+	i := newInstance(t, nano)
+	api := &httptest.Server{Listener: i.listen(), Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	})}}
+	api.Start()
+	t.Cleanup(api.Close)
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	i.must(os.WriteFile(kubeconfig, fmt.Appendf(nil, `{"current-context": "down",
+		"clusters": [{"name": "down", "cluster": {"server": %q}}],
+		"contexts": [{"name": "down", "context": {"cluster": "down"}}]}`, api.URL), 0o600))
+	i.start("BERTHD_KUBECONFIG=" + kubeconfig)
+	i.mustBeConnected(i.attach(lab.NewContainer(t).WithArg("K8S_POD_NAMESPACE", "shop").WithArg("K8S_POD_NAME", "web")))
 }
 
 func TestOnDemandUsesWholePrefixesAndFillsTheFullest(t *testing.T) {
@@ -140,7 +163,7 @@ func TestAnAddIsToldWhyItFails(t *testing.T) {
 	refused("needs the permission ec2:AssignPrivateIpAddresses")
 	i.cloud.Heal()
 	i.add(1)
-	refused("every slot of its 1 ENIs is taken")
+	refused("is full, at its ENI limit of 1")
 }
 
 // The agent is killed once EC2 has acted, in each call that a second ENI takes to come and go.
