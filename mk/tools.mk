@@ -1,8 +1,9 @@
 .PHONY: deps demo e2e bench bench-plugin
 
-# Install the programs that the tests need.
+# Install the programs and modules that the tests need: they run with no network.
 deps:
 	test/install.sh
+	go mod download
 
 # Attach containers with cnitool in throwaway namespaces, showing each step.
 demo:
