@@ -6,7 +6,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -137,23 +136,17 @@ func TestGracefulRestartDropsNoPacket(t *testing.T) {
 	settled := func() {
 		t.Helper()
 		h.await(h.peers, "four 192.0.2.1:179 64500 Established", "six [2001:db8:a::1]:179 64500 Established")
-		lab.Eventually(t, func() error {
-			// BIRD ends the restart, and drops what was not sent again, at End-of-RIB.
-			if out := h.router.Command("show protocols all"); strings.Contains(out, "restart active") {
-				return fmt.Errorf("still restarting:\n%s", out)
-			}
-			return nil
-		})
+		h.router.AwaitRestarted()
 	}
 	settled()
 	var streams []func()
 	for _, addr := range addrs {
 		lab.Eventually(t, func() error { return client.Ping(addr, lab.Silence) })
-		streams = append(streams, stream(t, client, addr))
+		streams = append(streams, client.Stream(t, addr, 80))
 	}
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		h.agent.Stop(signal)
-		h.router.Await("show protocols all four", "restart active")
+		h.router.AwaitRestarting()
 		h.start()
 		settled()
 	}
@@ -164,41 +157,4 @@ func TestGracefulRestartDropsNoPacket(t *testing.T) {
 	// A peer that is removed is not coming back, so its routes go at once.
 	h.write("bgp.yaml", everything)
 	h.router.AwaitRoute(pool4)
-}
-
-// stream sends datagrams to a server, each when the last was answered and none
-// twice. finish fails the test if one went unanswered.
-func stream(t *testing.T, from *lab.Namespace, to netip.Addr) (finish func()) {
-	conn, err := from.Dial("udp", netip.AddrPortFrom(to, 80), lab.Patience)
-	if err != nil {
-		t.Fatal(err)
-	}
-	stop, done := make(chan struct{}), make(chan error, 1)
-	go func() {
-		defer conn.Close()
-		for sent := 1; ; sent++ {
-			_ = conn.SetDeadline(time.Now().Add(lab.Patience))
-			_, err := conn.Write([]byte("?"))
-			if err == nil {
-				_, err = conn.Read(make([]byte, 256))
-			}
-			if err != nil {
-				done <- fmt.Errorf("datagram %d to %s: %w", sent, to, err)
-				return
-			}
-			select {
-			case <-stop:
-				t.Logf("%s answered all of %d datagrams", to, sent)
-				done <- nil
-				return
-			case <-time.After(time.Millisecond):
-			}
-		}
-	}()
-	return func() {
-		close(stop)
-		if err := <-done; err != nil {
-			t.Error(err)
-		}
-	}
 }

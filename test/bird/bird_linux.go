@@ -80,6 +80,26 @@ func (r *Router) Await(line string, texts ...string) {
 	})
 }
 
+const restarting = "Neighbor graceful restart active"
+
+// AwaitRestarting waits until BIRD holds routes for a neighbour that has gone.
+func (r *Router) AwaitRestarting() {
+	r.t.Helper()
+	r.Await("show protocols all", restarting)
+}
+
+// AwaitRestarted waits until every such neighbour has sent End-of-RIB, at which
+// BIRD drops the routes that were not sent again.
+func (r *Router) AwaitRestarted() {
+	r.t.Helper()
+	lab.Eventually(r.t, func() error {
+		if out := r.Command("show protocols all"); strings.Contains(out, restarting) {
+			return fmt.Errorf("still restarting:\n%s", out)
+		}
+		return nil
+	})
+}
+
 // AwaitRoute waits until the next hops that BGP offers for a prefix are exactly
 // via, in ascending order. With none, it waits for the prefix to be withdrawn.
 func (r *Router) AwaitRoute(prefix string, via ...netip.Addr) {
