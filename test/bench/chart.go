@@ -20,9 +20,9 @@ const (
 )
 
 type chartRow struct {
-	Y     int
-	Work  string
-	Bars  [2]chartBar // berth, then its best peer
+	Y    int
+	Work string
+	Bars [2]chartBar // berth, then its best peer
 }
 
 type chartBar struct {
@@ -30,11 +30,12 @@ type chartBar struct {
 	Width         int
 }
 
-// chart draws every result in milliseconds, each row scaled to its longer bar.
+// chart draws every result in milliseconds against another plugin, each row
+// scaled to its longer bar.
 func (r report) chart() ([]byte, error) {
 	var rows []chartRow
 	for _, result := range r.Results {
-		if result.Unit != "ms" || len(result.Figures) == 0 {
+		if result.Unit != "ms" || len(result.Figures) == 0 || result.Peer.Plugin == ownPools {
 			continue
 		}
 		row := chartRow{Y: chartTop + len(rows)*rowHeight, Work: result.Work}

@@ -6,8 +6,9 @@ package main
 // the rest are its peers.
 type contender struct {
 	name    string
-	plugins string // JSON; @STATE@ stands for the host's state folder
-	rests   int    // rounds sat out after each turn, for one that takes seconds
+	plugins string                            // JSON; @STATE@ stands for the host's state folder
+	rests   int                               // rounds sat out after each turn, for one that takes seconds
+	before  func(h *host, state string) error // optional; runs ahead of the first ADD
 }
 
 const (

@@ -55,6 +55,11 @@ func newHost(c contender) (*host, error) {
 		contender: c, netns: netns, network: network,
 		cni: libcni.NewCNIConfigWithCacheDir([]string{lab.BinDir()}, state+".cache", nil),
 	}
+	if c.before != nil {
+		if err := c.before(h, state); err != nil {
+			return nil, err
+		}
+	}
 	// The first ADD pays for one-off work: the bridge, tables, the store.
 	h.resident, _, err = h.start()
 	return h, err

@@ -18,12 +18,12 @@ import (
 )
 
 type options struct {
-	only    string
-	scale   float64
-	json    string
-	from    string
-	chart   string
-	check   bool
+	only  string
+	scale float64
+	json  string
+	from  string
+	chart string
+	check bool
 }
 
 func main() {
@@ -39,7 +39,7 @@ func main() {
 	if o.from != "" {
 		os.Exit(status(run(o, load)))
 	}
-	os.Exit(lab.Enter(func() int { return status(run(o, measure)) }, "berth", "ptp", "bridge", "host-local", "portmap"))
+	os.Exit(lab.Enter(func() int { return status(run(o, measure)) }, "berth", "ptp", "bridge", "host-local", "portmap", scriptedAgent))
 }
 
 func status(err error) int {

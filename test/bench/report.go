@@ -91,7 +91,7 @@ func (r result) judged() result {
 
 // print writes a table that is also Markdown.
 func (r report) print(w io.Writer) error {
-	plugins := []string{"berth", "ptp", "bridge"}
+	plugins := []string{"berth", "ptp", "bridge", ownPools}
 	var text strings.Builder
 	row := func(cells ...string) { text.WriteString("| " + strings.Join(cells, "\t| ") + "\t|\n") }
 	header := slices.Concat([]string{"Median (p99)"}, plugins, []string{"Ratio", "Limit", "Met"})

@@ -45,6 +45,9 @@ var scenarios = []scenario{
 	{name: "nodesubnet", contenders: nodeSubnet, rounds: 100, turn: addAndDel, measures: []result{
 		{Work: "ADD, nodesubnet", Unit: "ms", Limit: limit{atMost, 1}},
 	}},
+	{name: "supplied", contenders: agentSupplied, rounds: 200, turn: addAndDel, measures: []result{
+		{Work: "ADD, the agent's ranges", Unit: "ms", Limit: limit{atMost, 1.1}},
+	}},
 	{name: "memory", contenders: natted, rounds: 10, turn: peakMemory, measures: []result{
 		{Work: "Peak RSS", Unit: "MiB", Limit: limit{ceiling, 15}},
 	}},
