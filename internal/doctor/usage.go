@@ -63,6 +63,12 @@ func Pools(ctx context.Context, n *node.Node) ([]Usage, error) {
 	if err != nil {
 		return nil, err
 	}
+	return PoolsWith(ctx, n, leases)
+}
+
+// PoolsWith is Pools for a caller that has the leases already. Judging them
+// takes a call to the kernel for each.
+func PoolsWith(ctx context.Context, n *node.Node, leases []node.Status) ([]Usage, error) {
 	stocks, err := configuredStocks(ctx, n)
 	if err != nil {
 		return nil, err

@@ -43,7 +43,7 @@ func (a *attempt) lease(ctx context.Context) (ipam.Lease, error) {
 	for {
 		lease, err := pools.Lease(ctx, a.request)
 		if err == nil {
-			lease.Mode, lease.Fabric, lease.Nodes = a.lead.Mode, true, a.supply.Nodes
+			lease.Mode, lease.Fabric = a.lead.Mode, true
 			for _, share := range a.shares {
 				if slices.ContainsFunc(lease.Addresses, func(leased ipam.Address) bool { return leased.Pool == share.Name }) {
 					lease.TunnelOverhead = max(lease.TunnelOverhead, share.Overhead)

@@ -14,11 +14,8 @@ import (
 // Supply is all that the agent has given to this node.
 type Supply struct {
 	// Network is the network's own address space on every node. Traffic to it
-	// is not masqueraded.
+	// is not masqueraded, and overlay mode admits connections from it.
 	Network []netip.Prefix `json:"network,omitempty"`
-	// Nodes are where the other nodes themselves send from. Overlay mode admits
-	// connections from them and from Network.
-	Nodes []netip.Prefix `json:"nodes,omitempty"`
 	// Pools are tried in order. A pool of which the node holds nothing yet is
 	// listed too, so that the plugin knows its families and whom it admits.
 	Pools []Pool `json:"pools,omitempty"`
@@ -68,7 +65,7 @@ type Range struct {
 // Replace returns want, plus those ranges of s that want leaves out and that
 // still hold a busy address. They stay as Draining.
 func (s Supply) Replace(want Supply, busy []netip.Addr) Supply {
-	next := Supply{Network: want.Network, Nodes: want.Nodes, Pools: slices.Clone(want.Pools)}
+	next := Supply{Network: want.Network, Pools: slices.Clone(want.Pools)}
 	wanted := want.held()
 	for _, old := range s.Pools {
 		draining := old.leftBehind(wanted, busy)

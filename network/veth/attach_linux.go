@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth-cni/berth/network"
 	"github.com/berth-cni/berth/network/nat"
+	"github.com/berth-cni/berth/network/neighbour"
 )
 
 // The host's end of every veth has these addresses, which are the container's
@@ -31,7 +32,7 @@ type wiring struct {
 	host              side
 	box               *sandbox
 	hostLink, boxLink netlink.Link
-	quiet             bool
+	announcer         func(neighbour.Entry) // nil: send announcements here
 }
 
 // Attach implements network.Driver.

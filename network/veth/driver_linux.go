@@ -16,14 +16,16 @@ import (
 	"github.com/berth-cni/berth/conflist"
 	"github.com/berth-cni/berth/network"
 	"github.com/berth-cni/berth/network/nat"
+	"github.com/berth-cni/berth/network/neighbour"
 )
 
 // A Driver is the network.Driver and network.Host of the caller's namespace.
 type Driver struct {
 	// DataDir tells apart lease stores, each of which restores its own rules.
 	DataDir string
-	// Quiet has Restore announce nothing, for a caller that paces announcements.
-	Quiet bool
+	// Announce, if set, is told of each proxy entry that Restore puts back, for a
+	// caller that paces announcements. Restore then sends none itself.
+	Announce func(neighbour.Entry)
 }
 
 // A side is a netlink connection to one namespace.

@@ -81,7 +81,7 @@ func (d Driver) Restore(ctx context.Context, live []network.Endpoint) error {
 	var errs []error
 	var routed []network.Endpoint
 	for _, e := range live {
-		holds, err := host.restore(ctx, e, d.Quiet)
+		holds, err := host.restore(ctx, e, d.Announce)
 		if holds {
 			routed = append(routed, e)
 		}
@@ -102,12 +102,12 @@ func (d Driver) Restore(ctx context.Context, live []network.Endpoint) error {
 // restore mends the host's side of one endpoint, and reports whether that
 // holds its addresses. A link that is down is half made, or meant to be down;
 // one whose namespace has died must not take its ports back.
-func (s side) restore(ctx context.Context, e network.Endpoint, quiet bool) (bool, error) {
+func (s side) restore(ctx context.Context, e network.Endpoint, announcer func(neighbour.Entry)) (bool, error) {
 	link, err := s.link(linkName(e.Key))
 	if link == nil {
 		return false, err
 	}
-	w := &wiring{Endpoint: withGateways(e), host: s, hostLink: link, quiet: quiet}
+	w := &wiring{Endpoint: withGateways(e), host: s, hostLink: link, announcer: announcer}
 	w.HostName = link.Attrs().Name
 	if link.Attrs().Flags&net.FlagUp == 0 || !peerAlive(link) || !slices.Equal(recorded(link).Addrs(), e.Addrs()) {
 		return false, nil

@@ -61,7 +61,8 @@ func (w *wiring) announce(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if w.quiet {
+		if w.announcer != nil {
+			w.announcer(neighbour.Entry{LinkIndex: uplink.Index, Addr: address.Addr()})
 			continue
 		}
 		// An uplink that cannot send yet has no peers to correct.

@@ -31,6 +31,8 @@ func TestMistakesStopTheAgentWithTheirCause(t *testing.T) {
 	refused("larger than the limit", "--conflist", "/dev/zero")
 	h.configure(`"ipam": {"pools": [{"addresses": ["10.0.0.9-10.0.0.1"]}]}`)
 	refused("the range is reversed")
+	h.configure(`"ipam": {"type": "berthd", "dataDir": "/run/berth/` + strings.Repeat("a", 100) + `"}`)
+	refused("too long for a socket")
 	h.configure(`"ipam": {"type": "berthd"}`)
 	refused("needs a source of ranges")
 

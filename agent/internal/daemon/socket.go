@@ -21,6 +21,7 @@ import (
 )
 
 const (
+	maxSocketPath   = 107
 	maxRequestBytes = 1 << 16
 	transferTimeout = 10 * time.Second
 )
@@ -85,6 +86,9 @@ func openSocket(ctx context.Context, dataDir string) (localSocket, error) {
 		return localSocket{}, fmt.Errorf("ipam.dataDir: %w", err)
 	}
 	path := control.SocketPath(dataDir)
+	if len(path) > maxSocketPath {
+		return localSocket{}, fmt.Errorf("ipam.dataDir %q is too long for a socket's path; shorten it by %d bytes", dataDir, len(path)-maxSocketPath)
+	}
 	lock := flock.New(path + ".lock")
 	switch locked, err := lock.TryLock(); {
 	case err != nil:

@@ -72,7 +72,12 @@ func (collector) Describe(descs chan<- *prometheus.Desc) {
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
-	pools, err := doctor.Pools(ctx, c.node)
+	counts, leases, err := c.read(ctx)
+	if err != nil {
+		metrics <- prometheus.NewInvalidMetric(allocations, err)
+		return
+	}
+	pools, err := doctor.PoolsWith(ctx, c.node, leases)
 	if err != nil {
 		metrics <- prometheus.NewInvalidMetric(allocated, err)
 	}
@@ -82,14 +87,6 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		metrics <- prometheus.MustNewConstMetric(available, prometheus.GaugeValue, float64(p.Free), labels...)
 	}
 
-	var counts map[store.Counter]uint64
-	if err := c.node.Store.View(ctx, func(tx *store.Tx) (err error) {
-		counts, err = tx.Counters()
-		return err
-	}); err != nil {
-		metrics <- prometheus.NewInvalidMetric(allocations, err)
-		return
-	}
 	addZeros(counts, pools)
 	for counter, n := range counts {
 		if desc, labels := seriesOf(counter); desc != nil {
@@ -98,6 +95,21 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	metrics <- histogram(counts, "ADD")
 	metrics <- histogram(counts, "DEL")
+}
+
+// read leaves the leases unjudged: a dead one is about to be collected.
+func (c collector) read(ctx context.Context) (counts map[store.Counter]uint64, leases []node.Status, err error) {
+	var stored []store.Lease
+	err = c.node.Store.View(ctx, func(tx *store.Tx) (err error) {
+		if counts, err = tx.Counters(); err == nil {
+			stored, err = tx.Leases()
+		}
+		return err
+	})
+	for _, lease := range stored {
+		leases = append(leases, node.Status{Entry: node.Entry{Lease: lease}})
+	}
+	return counts, leases, err
 }
 
 // addZeros starts every series at zero, or its first event would show in no rate.

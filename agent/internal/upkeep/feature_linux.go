@@ -30,20 +30,21 @@ func (*Feature) Flags(*pflag.FlagSet) {}
 
 // Setup implements daemon.Feature.
 func (f *Feature) Setup(_ context.Context, d *daemon.Daemon) error {
-	quiet := *d.Node
-	quiet.Host = veth.Driver{DataDir: d.Config.IPAM.DataDir, Quiet: true}
 	damaged := watch.NewSignal()
 	proxied := &proxies{
 		schedule: f.Announcements.NewSchedule("container", announceGap, &whileProxied{}),
 		store:    d.Node.Store, log: d.Log, changed: d.Changes(store.IndexFile), lost: damaged.Raise,
+		present: map[announce.Target]bool{},
 	}
+	paced := *d.Node
 	changes := newLinkChanges(damaged)
 	r := &repairer{
-		node: &quiet, config: d.Config, log: d.Log, damaged: damaged, links: changes, proxies: proxied,
+		node: &paced, config: d.Config, log: d.Log, damaged: damaged, links: changes, proxies: proxied,
 		passes: promauto.With(d.Metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "berth_repair_passes_total", Help: "Passes that looked for dead leases and for lost routes, proxy entries and rules.",
 		}, []string{"result"}),
 	}
+	paced.Host = veth.Driver{DataDir: d.Config.IPAM.DataDir, Announce: r.announceRestored}
 	r.passes.WithLabelValues("ok")
 	r.passes.WithLabelValues("error")
 

@@ -47,13 +47,16 @@ func (w *whileProxied) Announce(t announce.Target) error {
 	return w.Sockets.Announce(t)
 }
 
-func listProxied() (map[announce.Target]bool, error) {
-	entries, err := neighbour.Entries()
-	targets := make(map[announce.Target]bool, len(entries))
-	for _, entry := range entries {
-		targets[announce.Target{Addr: entry.Addr, Link: entry.LinkIndex}] = true
-	}
-	return targets, err
+func targetOf(entry neighbour.Entry) announce.Target {
+	return announce.Target{Addr: entry.Addr, Link: entry.LinkIndex}
+}
+
+// add announces an entry that the agent itself has made.
+func (p *proxies) add(target announce.Target) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.present[target] = true
+	p.schedule.Announce(target)
 }
 
 // run follows the leases. With nothing proxied it has no timer.
@@ -84,9 +87,13 @@ func (p *proxies) run(ctx context.Context) error {
 func (p *proxies) look(stale func(announce.Target) bool) (remain int, vanished []netip.Addr, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now, err := listProxied()
+	entries, err := neighbour.Entries()
 	if err != nil {
 		return 0, nil, err
+	}
+	now := make(map[announce.Target]bool, len(entries))
+	for _, entry := range entries {
+		now[targetOf(entry)] = true
 	}
 	for target := range p.present {
 		if !now[target] {

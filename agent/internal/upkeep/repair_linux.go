@@ -3,6 +3,7 @@ package upkeep
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -17,14 +18,16 @@ import (
 	"github.com/berth-cni/berth/ipam/store"
 	"github.com/berth-cni/berth/ipam/supplied"
 	"github.com/berth-cni/berth/network"
+	"github.com/berth-cni/berth/network/neighbour"
 )
 
 const (
 	// repairEvery catches what raises no event, such as a deleted route.
 	repairEvery = time.Minute
 	firstRetry  = time.Second
-	// rest keeps the agent from spinning against a program that undoes its work.
-	rest = 250 * time.Millisecond
+	// The rest after a pass grows with its length, so that a program that keeps
+	// undoing the agent's work cannot have much of a core.
+	leastRest, mostRest = 250 * time.Millisecond, 5 * time.Second
 	// delGrace lets the DEL that removed a link finish by itself.
 	delGrace = 500 * time.Millisecond
 )
@@ -41,7 +44,8 @@ type repairer struct {
 	proxies *proxies
 	passes  *prometheus.CounterVec
 
-	last atomic.Pointer[error] // the outcome of the last pass
+	restored map[announce.Target]bool // in this pass
+	last     atomic.Pointer[error]    // the outcome of the last pass
 }
 
 // ready fails only while the agent can do nothing at all. One container that
@@ -50,7 +54,7 @@ func (r *repairer) ready() error {
 	switch err := r.last.Load(); {
 	case err == nil:
 		return errNoPass
-	case errors.Is(*err, store.ErrForeign), errors.Is(*err, store.ErrNewerFormat):
+	case unusable(*err):
 		return *err
 	}
 	return nil
@@ -60,6 +64,7 @@ func (r *repairer) run(ctx context.Context) error {
 	retry := firstRetry
 	for {
 		r.damaged.Clear()
+		start := time.Now()
 		err := r.pass(ctx)
 		if ctx.Err() != nil {
 			return nil
@@ -73,33 +78,38 @@ func (r *repairer) run(ctx context.Context) error {
 			r.log.Warn("cannot repair the host", zap.Error(err), zap.Duration("retryIn", next))
 		}
 		r.passes.WithLabelValues(result).Inc()
+		rest := min(max(3*time.Since(start), leastRest), mostRest)
 		if !watch.Sleep(ctx, rest) || !r.damaged.Wait(ctx, next) {
 			return nil
 		}
 	}
 }
 
-// pass collects first, so that no dead container's address is announced.
+// pass repairs first, since traffic waits for that, and announces last, when
+// the dead have lost their entries.
 func (r *repairer) pass(ctx context.Context) error {
 	risen := r.links.takeRisen()
+	r.restored = map[announce.Target]bool{}
+	unrepaired := r.repair(ctx)
+	if len(r.restored) > 0 {
+		r.log.Info("restored proxy entries", zap.Int("addresses", len(r.restored)))
+	}
 	_, uncollected := r.node.Collect(ctx)
-	if errors.Is(uncollected, store.ErrForeign) || errors.Is(uncollected, store.ErrNewerFormat) {
+	if unusable(uncollected) {
 		return uncollected
 	}
-	before, unlisted := listProxied()
-	unrepaired := r.repair(ctx)
-	restored := 0
-	_, _, unread := r.proxies.look(func(t announce.Target) bool {
-		if !before[t] {
-			restored++
-		}
-		return !before[t] || risen.has(t.Link)
-	})
+	_, _, unread := r.proxies.look(func(t announce.Target) bool { return risen.has(t.Link) && !r.restored[t] })
 	r.proxies.changed.Raise()
-	if restored > 0 {
-		r.log.Info("restored proxy entries", zap.Int("addresses", restored))
-	}
-	return errors.Join(uncollected, unlisted, unrepaired, unread)
+	return errors.Join(unrepaired, uncollected, unread)
+}
+
+func (r *repairer) announceRestored(entry neighbour.Entry) {
+	r.restored[targetOf(entry)] = true
+	r.proxies.add(targetOf(entry))
+}
+
+func unusable(err error) bool {
+	return errors.Is(err, store.ErrForeign) || errors.Is(err, store.ErrNewerFormat)
 }
 
 func (r *repairer) repair(ctx context.Context) error {
@@ -119,11 +129,11 @@ func (r *repairer) repair(ctx context.Context) error {
 // followSupply gives running containers the network's present extent, as
 // ipam.Resolve would: a pool that is added must not be masqueraded to or shut out.
 func (r *repairer) followSupply(ctx context.Context) error {
-	supply, known := r.supply()
-	if !known {
+	extent := r.extent()
+	if len(extent) == 0 {
 		return nil
 	}
-	noMasquerade, admit := slices.Concat(supply.Network, r.config.NonMasqueradeCIDRs), slices.Concat(supply.Network, supply.Nodes)
+	noMasquerade := slices.Concat(extent, r.config.NonMasqueradeCIDRs)
 	return r.node.Amend(ctx, func(e *network.Endpoint) (changed bool) {
 		if e.Owner.Network != r.config.Name {
 			return false
@@ -131,32 +141,32 @@ func (r *repairer) followSupply(ctx context.Context) error {
 		if e.Masquerade && !slices.Equal(e.NoMasquerade, noMasquerade) {
 			e.NoMasquerade, changed = noMasquerade, true
 		}
-		if e.Private && !slices.Equal(e.Admit, admit) {
-			e.Admit, changed = admit, true
+		if e.Private && !slices.Equal(e.Admit, extent) {
+			e.Admit, changed = extent, true
 		}
 		return changed
 	})
 }
 
-// supply reports false until the source has written one, and while that is damaged.
-func (r *repairer) supply() (supplied.Supply, bool) {
+// extent is empty until the source has written a supply, and while that is damaged.
+func (r *repairer) extent() []netip.Prefix {
 	if r.config.IPAM.Type != conflist.Agent {
-		return supplied.Supply{}, false
+		return nil
 	}
-	supply, err := supplied.Read(r.node.Store.Dir)
-	return supply, err == nil && len(supply.Network) > 0
+	supply, _ := supplied.Read(r.node.Store.Dir)
+	return supply.Network
 }
 
 // watchSupply asks for a pass when the network's extent changes. The node's own
 // ranges change far more often, and touch no rule.
 func (r *repairer) watchSupply(ctx context.Context, written watch.Signal) error {
-	var last supplied.Supply
+	var last []netip.Prefix
 	for written.Wait(ctx, 0) {
-		supply, known := r.supply()
-		if !known || slices.Equal(supply.Network, last.Network) && slices.Equal(supply.Nodes, last.Nodes) {
+		extent := r.extent()
+		if slices.Equal(extent, last) {
 			continue
 		}
-		last = supply
+		last = extent
 		// An ADD that read the former supply has yet to write its record.
 		watch.Sleep(ctx, settle)
 		r.damaged.Raise()
