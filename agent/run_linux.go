@@ -5,11 +5,13 @@ import (
 	"io"
 
 	"github.com/berth-cni/berth/agent/internal/announce"
+	"github.com/berth-cni/berth/agent/internal/blocks"
 	"github.com/berth-cni/berth/agent/internal/cluster"
 	"github.com/berth-cni/berth/agent/internal/daemon"
 	"github.com/berth-cni/berth/agent/internal/ec2"
 	"github.com/berth-cni/berth/agent/internal/install"
 	"github.com/berth-cni/berth/agent/internal/layer2"
+	"github.com/berth-cni/berth/agent/internal/routes"
 	"github.com/berth-cni/berth/agent/internal/routing"
 	"github.com/berth-cni/berth/agent/internal/service"
 	"github.com/berth-cni/berth/agent/internal/tally"
@@ -36,6 +38,8 @@ func features() []daemon.Feature {
 		// On Kubernetes.
 		&install.Feature{},
 		kube,
+		&blocks.Feature{Kube: kube},
+		&routes.Feature{Kube: kube},
 
 		// On EC2.
 		&ec2.Feature{},

@@ -29,6 +29,13 @@ spec:
     - jsonPath: .spec.fixed
       name: Fixed
       type: boolean
+    - jsonPath: .spec.tunnel
+      name: Tunnel
+      type: boolean
+    - jsonPath: .spec.wantedBy
+      name: Wanted-By
+      priority: 1
+      type: string
     - jsonPath: .status.orphanedAt
       name: Orphaned
       priority: 1
@@ -63,13 +70,9 @@ spec:
           spec:
             description: AddressBlockSpec says which node holds which addresses.
             properties:
-              cededBy:
-                description: CededBy is the UID of the block around this one, written
-                  by that block's owner once it has let the address go.
-                type: string
               cidr:
-                description: CIDR is the block. A block of one address may lie inside
-                  another node's block, and then overrides it.
+                description: CIDR is the block. It may lie inside another block, and
+                  then overrides it.
                 maxLength: 49
                 type: string
                 x-kubernetes-validations:
@@ -77,6 +80,10 @@ spec:
                   rule: isCIDR(self) && string(cidr(self).masked()) == self
                 - message: cidr cannot change
                   rule: self == oldSelf
+              confirmed:
+                description: Confirmed says that no block around this one gives out
+                  its addresses any more.
+                type: boolean
               fixed:
                 description: Fixed marks an address that a pod asked for. It goes
                   to no other pod.
@@ -101,9 +108,13 @@ spec:
                 maxLength: 253
                 minLength: 1
                 type: string
+              tunnel:
+                description: Tunnel marks the address from which the node itself talks
+                  to overlay pods on other nodes.
+                type: boolean
               wantedBy:
-                description: WantedBy is a node that waits for this one address. The
-                  owner hands it over once no pod has it.
+                description: WantedBy is a node that waits for these addresses. The
+                  owner hands them over once no pod has one.
                 type: string
             required:
             - cidr
@@ -223,7 +234,7 @@ spec:
                       == self.split(''-'')[1].contains('':'')'
                   - message: a range must not end before it starts
                     rule: '!self.matches(''^ *([0-9]{1,3}[.]){3}[0-9]{1,3} *- *([0-9]{1,3}[.]){3}[0-9]{1,3}
-                      *$'') || [self.replace('' '', '''').replace(''-'', ''.'').split(''.'')].all(o,
+                      *$'') || [self.replace('' '', ”).replace(''-'', ''.'').split(''.'')].all(o,
                       ((int(o[0]) * 256 + int(o[1])) * 256 + int(o[2])) * 256 + int(o[3])
                       <= ((int(o[4]) * 256 + int(o[5])) * 256 + int(o[6])) * 256 +
                       int(o[7]))'
@@ -272,7 +283,7 @@ spec:
                       == self.split(''-'')[1].contains('':'')'
                   - message: a range must not end before it starts
                     rule: '!self.matches(''^ *([0-9]{1,3}[.]){3}[0-9]{1,3} *- *([0-9]{1,3}[.]){3}[0-9]{1,3}
-                      *$'') || [self.replace('' '', '''').replace(''-'', ''.'').split(''.'')].all(o,
+                      *$'') || [self.replace('' '', ”).replace(''-'', ''.'').split(''.'')].all(o,
                       ((int(o[0]) * 256 + int(o[1])) * 256 + int(o[2])) * 256 + int(o[3])
                       <= ((int(o[4]) * 256 + int(o[5])) * 256 + int(o[6])) * 256 +
                       int(o[7]))'
@@ -389,8 +400,9 @@ spec:
                 - message: 'use cannot change: make another pool'
                   rule: self == oldSelf
               warmIPTarget:
-                description: WarmIPTarget is how many free addresses of each family
-                  a node keeps ready.
+                description: |-
+                  WarmIPTarget is how many free addresses of each family a node keeps ready.
+                  The default is 8, or 0 if autoAssign is false.
                 format: int32
                 maximum: 65536
                 minimum: 0
@@ -491,9 +503,15 @@ spec:
                       type: string
                     node:
                       type: string
+                    pods:
+                      description: Pods is how many wait.
+                      format: int32
+                      minimum: 1
+                      type: integer
                   required:
                   - family
                   - node
+                  - pods
                   type: object
                 type: array
             type: object

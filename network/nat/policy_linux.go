@@ -58,6 +58,11 @@ type rangeSet struct {
 
 // exempt makes the chain return for packets whose address is in prefixes.
 func (c *chain) exempt(prefixes []netip.Prefix, offset func(family) uint32) {
+	c.match(prefixes, offset, nil, verdict(expr.VerdictReturn))
+}
+
+// match acts on packets that meet a condition and whose address is in prefixes.
+func (c *chain) match(prefixes []netip.Prefix, offset func(family) uint32, condition, action phrase) {
 	for _, f := range families {
 		var builder netipx.IPSetBuilder
 		for _, prefix := range prefixes {
@@ -78,7 +83,7 @@ func (c *chain) exempt(prefixes []netip.Prefix, offset func(family) uint32) {
 				}
 			}
 			c.ranges = append(c.ranges, anonymous)
-			c.add(f.addrIn(offset(f), anonymous.set), verdict(expr.VerdictReturn))
+			c.add(condition, f.addrIn(offset(f), anonymous.set), action)
 		}
 	}
 }

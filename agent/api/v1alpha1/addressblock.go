@@ -2,12 +2,11 @@ package v1alpha1
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 )
 
 // AddressBlockSpec says which node holds which addresses.
 type AddressBlockSpec struct {
-	// CIDR is the block. A block of one address may lie inside another node's block, and then overrides it.
+	// CIDR is the block. It may lie inside another block, and then overrides it.
 	// +kubebuilder:validation:MaxLength=49
 	// +kubebuilder:validation:XValidation:rule="isCIDR(self) && string(cidr(self).masked()) == self",message="must be a CIDR in canonical form"
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cidr cannot change"
@@ -31,13 +30,17 @@ type AddressBlockSpec struct {
 	// +optional
 	Fixed bool `json:"fixed,omitempty"`
 
-	// WantedBy is a node that waits for this one address. The owner hands it over once no pod has it.
+	// Tunnel marks the address from which the node itself talks to overlay pods on other nodes.
+	// +optional
+	Tunnel bool `json:"tunnel,omitempty"`
+
+	// WantedBy is a node that waits for these addresses. The owner hands them over once no pod has one.
 	// +optional
 	WantedBy string `json:"wantedBy,omitempty"`
 
-	// CededBy is the UID of the block around this one, written by that block's owner once it has let the address go.
+	// Confirmed says that no block around this one gives out its addresses any more.
 	// +optional
-	CededBy types.UID `json:"cededBy,omitempty"`
+	Confirmed bool `json:"confirmed,omitempty"`
 }
 
 // AddressBlockStatus is what the leading agent reports of a block.
@@ -57,6 +60,8 @@ type AddressBlockStatus struct {
 // +kubebuilder:printcolumn:name="Node",type=string,JSONPath=`.spec.node`
 // +kubebuilder:printcolumn:name="Pool",type=string,JSONPath=`.spec.pool`
 // +kubebuilder:printcolumn:name="Fixed",type=boolean,JSONPath=`.spec.fixed`
+// +kubebuilder:printcolumn:name="Tunnel",type=boolean,JSONPath=`.spec.tunnel`
+// +kubebuilder:printcolumn:name="Wanted-By",type=string,JSONPath=`.spec.wantedBy`,priority=1
 // +kubebuilder:printcolumn:name="Orphaned",type=date,JSONPath=`.status.orphanedAt`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type AddressBlock struct {

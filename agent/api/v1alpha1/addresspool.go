@@ -95,6 +95,7 @@ type AddressPoolSpec struct {
 	NodeSelectors []metav1.LabelSelector `json:"nodeSelectors,omitempty"`
 
 	// WarmIPTarget is how many free addresses of each family a node keeps ready.
+	// The default is 8, or 0 if autoAssign is false.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=65536
 	// +optional
@@ -125,6 +126,9 @@ type Waiter struct {
 	Node string `json:"node"`
 	// +kubebuilder:validation:Enum=IPv4;IPv6
 	Family string `json:"family"`
+	// Pods is how many wait.
+	// +kubebuilder:validation:Minimum=1
+	Pods int32 `json:"pods"`
 }
 
 // AddressPoolStatus is what the agents report of a pool.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/go-logr/zapr"
 	"go.uber.org/zap"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -55,7 +57,7 @@ func New(config *rest.Config, node, namespace string, log *zap.Logger) (*Cluster
 		Scheme:  scheme,
 		Logger:  zapr.NewLogger(log),
 		Metrics: metricsserver.Options{BindAddress: "0"},
-		Cache:   cache.Options{DefaultTransform: trim},
+		Cache:   cache.Options{DefaultTransform: trim, NewInformer: newInformer},
 		Client: client.Options{Cache: &client.CacheOptions{
 			DisableFor: []client.Object{&corev1.Secret{}, &corev1.Pod{}},
 		}},
@@ -99,6 +101,21 @@ func (c *Cluster) recordEvents() error {
 		broadcaster.Shutdown()
 		return nil
 	})
+}
+
+// newInformer never starts from a lagging API server's copy, which could show a
+// restarted agent a block that it has already given away.
+func newInformer(source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+	inner := toolscache.ToListerWatcherWithContext(source)
+	return toolscache.NewSharedIndexInformer(&toolscache.ListWatch{
+		WatchFuncWithContext: inner.WatchWithContext,
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			if options.ResourceVersion == "0" {
+				options.ResourceVersion = ""
+			}
+			return inner.ListWithContext(ctx, options)
+		},
+	}, kind, resync, indexers)
 }
 
 // trim drops what no loop reads before an object is cached. Every agent holds

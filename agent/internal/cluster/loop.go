@@ -53,7 +53,7 @@ func (c *Cluster) Loop(name string, sync Sync, kinds ...client.Object) (Trigger,
 // Watch calls changed, which must not block, on every change to an object of
 // the given kinds. It returns once their caches are full, or false if ctx ends first.
 func (c *Cluster) Watch(ctx context.Context, changed func(), kinds ...client.Object) bool {
-	handler := toolscache.ResourceEventHandlerFuncs{
+	return c.Handle(ctx, toolscache.ResourceEventHandlerFuncs{
 		AddFunc:    func(any) { changed() },
 		DeleteFunc: func(any) { changed() },
 		UpdateFunc: func(before, after any) {
@@ -61,7 +61,11 @@ func (c *Cluster) Watch(ctx context.Context, changed func(), kinds ...client.Obj
 				changed()
 			}
 		},
-	}
+	}, kinds...)
+}
+
+// Handle is Watch for a caller that needs to know what has changed.
+func (c *Cluster) Handle(ctx context.Context, handler toolscache.ResourceEventHandler, kinds ...client.Object) bool {
 	for _, kind := range kinds {
 		err := wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 			informer, err := c.GetCache().GetInformer(ctx, kind)

@@ -21,6 +21,11 @@ func TestAPI(t *testing.T) {
 	}{
 		// Pools and blocks.
 		{"validation", testValidation},
+		{"pools", testPoolLifecycle},
+		{"full", testFullPool},
+		{"fixed", testFixedAddresses},
+		{"fence", testFence},
+		{"overlay", testOverlay},
 
 		// Services and BGP.
 
@@ -38,12 +43,15 @@ func TestCluster(t *testing.T) {
 		run  func(*testing.T, *kube.Cluster)
 	}{
 		// Pods.
+		{"modes", testModes},
+		{"moving", testMovingAddress},
 
 		// Services and BGP.
 
 		// Layer 2.
 
 		// Last, because the cluster takes a while to recover.
+		{"outages", testOutages},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.run(t, cluster) })
 	}

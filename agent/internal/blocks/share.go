@@ -1,0 +1,113 @@
+package blocks
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/berth-cni/berth/agent/api/v1alpha1"
+)
+
+const (
+	// begEvery leaves time for a gift to arrive before the node asks again.
+	begEvery = 500 * time.Millisecond
+	// A giver waits at random, so that few nodes race for one entry. The wait
+	// grows with the cluster, and stays under spillAfter.
+	staggerPerNode = 5 * time.Millisecond
+	longestStagger = 2 * time.Second
+)
+
+// beg keeps the node on the waiting lists of the pools in which it starves, and off the others.
+func (p *pass) beg(ctx context.Context) error {
+	for _, pool := range p.view.Pools {
+		mine := func(w v1alpha1.Waiter) bool { return w.Node == p.node }
+		var wanted []v1alpha1.Waiter
+		for _, s := range p.stocks {
+			if s.pool == pool && s.starving > 0 {
+				wanted = append(wanted, v1alpha1.Waiter{Node: p.node, Family: s.family(), Pods: int32(s.starving)})
+			}
+		}
+		list := pool.Object.Status.Waiting
+		others := slices.DeleteFunc(slices.Clone(list), mine)
+		if len(list)-len(others) == len(wanted) || len(wanted) > 0 && !p.elapsed(p.begged, begEvery) {
+			continue
+		}
+		if err := p.setWaiting(ctx, pool.Object, append(others, wanted...)); err != nil {
+			return err
+		}
+		if len(wanted) > 0 {
+			defer func() { p.begged = p.now() }() // after the other pools have had their turn
+		}
+	}
+	return nil
+}
+
+func (p *pass) setWaiting(ctx context.Context, pool *v1alpha1.AddressPool, list []v1alpha1.Waiter) error {
+	next := pool.DeepCopy()
+	next.Status.Waiting = list
+	if err := p.api.Status().Patch(ctx, next, client.MergeFromWithOptions(pool, client.MergeFromWithOptimisticLock{})); err != nil {
+		return fmt.Errorf("change the waiting list of pool %q: %w", pool.Name, err)
+	}
+	return nil
+}
+
+// give serves the first waiting node that it can. Removing the entry makes this
+// node the only giver. The gift is a WantedBy, which the next pass settles.
+func (p *pass) give(ctx context.Context) error {
+	for _, s := range p.stocks {
+		list := s.pool.Object.Status.Waiting
+		i := slices.IndexFunc(list, func(w v1alpha1.Waiter) bool {
+			return w.Node != p.node && w.Family == s.family() && s.free() > 0 && p.alive(ctx, w.Node)
+		})
+		if i < 0 {
+			continue
+		}
+		if p.giveAt.IsZero() {
+			stagger := min(time.Duration(len(p.view.byNode)+1)*staggerPerNode, longestStagger)
+			p.giveAt = p.now().Add(time.Duration(p.random.Int64N(int64(stagger))))
+		}
+		if !p.elapsed(p.giveAt, 0) {
+			return nil
+		}
+		p.giveAt = time.Time{}
+		if err := p.setWaiting(ctx, s.pool.Object, slices.Delete(slices.Clone(list), i, i+1)); err != nil {
+			return err
+		}
+		return p.offer(ctx, s, list[i])
+	}
+	p.giveAt = time.Time{}
+	return nil
+}
+
+// alive keeps gifts from a node that died while it waited, and would keep them.
+func (p *pass) alive(ctx context.Context, name string) bool {
+	node, _ := p.lookUp(ctx, name)
+	return node != nil && !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+	})
+}
+
+// offer prefers an empty block, which costs no more routes, to single addresses.
+func (p *pass) offer(ctx context.Context, s *stock, to v1alpha1.Waiter) error {
+	wanted := func(b *v1alpha1.AddressBlock) { b.Spec.WantedBy = to.Node }
+	kept := slices.DeleteFunc(slices.Clone(s.holdings), func(h *holding) bool { return h.fate != keep })
+	owed := min(int(to.Pods), s.free())
+	for _, h := range kept {
+		if h.empty && h.size >= owed && h.size <= s.free() {
+			return p.update(ctx, h.Block, wanted)
+		}
+	}
+	for _, h := range kept {
+		for _, addr := range h.spare(p.state.Leased, owed) {
+			if err := p.mark(ctx, h.Block, addr, wanted); err != nil {
+				return err
+			}
+			owed--
+		}
+	}
+	return nil
+}

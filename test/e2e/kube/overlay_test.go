@@ -1,0 +1,77 @@
+//go:build e2e && linux
+
+package kube_test
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/berth-cni/berth/agent/api/v1alpha1"
+	"github.com/berth-cni/berth/test/kube"
+	"github.com/berth-cni/berth/test/lab"
+)
+
+const tunnelLink = "berth-vxlan"
+
+func testOverlay(t *testing.T, api *kube.API) {
+	api.Apply(t, poolYAML("private", `addresses: [10.7.0.0/24, "fd07::/112"], mode: overlay`)+
+		poolYAML("routed", `addresses: [10.8.0.0/24, "fd08::/112"], autoAssign: false`))
+	members := join(t, api, 2)
+	a, b := members[0], members[1]
+	here, there, routed := a.run(t), b.run(t), b.run(t, poolKey, "routed")
+	everything := func() {
+		t.Helper()
+		talks(t, here.Namespace, here.addrs, there.Namespace, there.addrs)
+		talks(t, a.Namespace, nil, there.Namespace, there.addrs)
+		talks(t, here.Namespace, a.addrs, routed.Namespace, routed.addrs)
+		talks(t, routed.Namespace, nil, here.Namespace, here.addrs)
+	}
+	everything()
+	for _, link := range []int{here.Link("eth0").Attrs().MTU, a.Link(tunnelLink).Attrs().MTU} {
+		if link != 1450 {
+			t.Errorf("an MTU is %d, want 1450", link)
+		}
+	}
+	here.MustRun("ping", "-c1", "-w30", "-Mdo", "-s1422", there.addrs[0].String())
+
+	// The port takes datagrams from a peer, and from neither a LAN host nor a pod behind that peer's address.
+	b.MustRun("nft", "add table inet count; add counter inet count passed;"+
+		"add chain inet count input { type filter hook input priority 10; }; add rule inet count input udp dport 4789 udp length 9 counter name passed")
+	lastMember++
+	for _, sender := range []*lab.Namespace{api.LAN.Host(lastMember), here.Namespace, there.Namespace, a.Namespace} {
+		for _, addr := range []netip.Addr{b.addrs[1], b.addrs[0]} {
+			sender.MustReach(addr)
+			_, _ = sender.Ask("udp", netip.AddrPortFrom(addr, 4789), lab.Silence) // VXLAN answers nothing.
+		}
+		if passed := !strings.Contains(b.MustRun("nft", "list counter inet count passed"), "packets 0 "); passed != (sender == a.Namespace) {
+			t.Errorf("VXLAN from %s passed: %t", sender.Name, passed)
+		}
+	}
+
+	a.MustRun("ip", "link", "del", tunnelLink)
+	b.MustRun("ip", "route", "flush", "proto", "178")
+	b.MustRun("nft", "flush ruleset")
+	everything()
+	awaitRules := func(want bool) {
+		t.Helper()
+		lab.Eventually(t, func() error {
+			if rules := b.MustRun("nft", "list ruleset"); strings.Contains(rules, "tunnel-") != want {
+				return fmt.Errorf("the rules are:\n%s", rules)
+			}
+			return nil
+		})
+	}
+	awaitRules(true)
+
+	remove(t, api, &v1alpha1.AddressPool{}, "private")
+	everything()
+	a.network.MustDel(here.Container)
+	b.network.MustDel(there.Container)
+	awaitBlocks(t, api, a.name, exactly(0))
+	awaitRules(false)
+	if _, err := b.Netlink().LinkByName(tunnelLink); err == nil {
+		t.Errorf("%s outlives the last overlay block", tunnelLink)
+	}
+}
