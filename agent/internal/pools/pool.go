@@ -29,18 +29,26 @@ type Pool struct {
 	selectors []labels.Selector
 }
 
-// Parse checks what the API server cannot. The Pool keeps object.
-func Parse(object *v1alpha1.AddressPool) (*Pool, error) {
+// Read returns a pool's addresses and rules. With an error, it still gives the
+// entries that are sound, whose addresses may be in use.
+func Read(object *v1alpha1.AddressPool) (conflist.Pool, error) {
 	spec := object.Spec
 	parsed, err := conflist.ParsePools("spec", conflist.PoolSpec{
 		Name: object.Name, Addresses: texts(spec.Addresses), Exclude: texts(spec.Exclude),
 		AutoAssign: spec.AutoAssign, AvoidBuggyIPs: spec.AvoidBuggyIPs, Namespaces: spec.Namespaces,
 		Subnet: conflist.PerFamily{spec.Subnet}, Gateway: conflist.PerFamily{spec.Gateway},
 	})
+	return parsed[0], err
+}
+
+// Parse checks what the API server cannot. The Pool keeps object.
+func Parse(object *v1alpha1.AddressPool) (*Pool, error) {
+	spec := object.Spec
+	parsed, err := Read(object)
 	if err != nil {
 		return nil, err
 	}
-	p := &Pool{Pool: parsed[0], Object: object, Spans: pool.Spans(parsed[0])}
+	p := &Pool{Pool: parsed, Object: object, Spans: pool.Spans(parsed)}
 	for i := range spec.NodeSelectors {
 		selector, err := metav1.LabelSelectorAsSelector(&spec.NodeSelectors[i])
 		if err != nil {

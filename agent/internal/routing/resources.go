@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-cni/berth/agent/api/v1alpha1"
-	"github.com/berth-cni/berth/agent/internal/service"
+	"github.com/berth-cni/berth/agent/internal/pools"
 	"github.com/berth-cni/berth/conflist"
 	"github.com/berth-cni/berth/internal/bgpconf"
 	"github.com/berth-cni/berth/network/bgp/peering"
@@ -30,8 +30,8 @@ func readResources(ctx context.Context, cache client.Reader, own ownPools) (bgpc
 	var ads v1alpha1.BGPAdvertisementList
 	var communities v1alpha1.CommunityList
 	var layer2 v1alpha1.L2AdvertisementList
-	var pools v1alpha1.AddressPoolList
-	for _, list := range []client.ObjectList{&peers, &ads, &communities, &layer2, &pools} {
+	var addressPools v1alpha1.AddressPoolList
+	for _, list := range []client.ObjectList{&peers, &ads, &communities, &layer2, &addressPools} {
 		if err := cache.List(ctx, list); err != nil {
 			return bgpconf.Resources{}, fmt.Errorf("list the BGP resources: %w", err)
 		}
@@ -40,10 +40,10 @@ func readResources(ctx context.Context, cache client.Reader, own ownPools) (bgpc
 		Peers: peers.Items, Advertisements: ads.Items, Communities: communities.Items,
 		L2Advertisements: layer2.Items, Pools: slices.Clone(own.pools),
 	}
-	for i := range pools.Items {
-		object := &pools.Items[i]
+	for i := range addressPools.Items {
+		object := &addressPools.Items[i]
 		// A pool that no longer parses may still have pods, which stay advertised.
-		parsed, _ := service.Parse(object)
+		parsed, _ := pools.Read(object)
 		mode, _ := conflist.ParseMode(object.Spec.Mode)
 		pool := selectable(parsed, object.Labels, mode)
 		pool.Private = pool.Private && object.Spec.Use != v1alpha1.UseServices
@@ -53,8 +53,8 @@ func readResources(ctx context.Context, cache client.Reader, own ownPools) (bgpc
 }
 
 // ownBlocks returns a node's pod blocks. As a block outlives its pool while it
-// has pods, it adds what is missing to pools.
-func ownBlocks(ctx context.Context, cache client.Reader, node string, pools *[]bgpconf.Pool) ([]bgpconf.Origin, error) {
+// has pods, it adds what is missing to known.
+func ownBlocks(ctx context.Context, cache client.Reader, node string, known *[]bgpconf.Pool) ([]bgpconf.Origin, error) {
 	var blocks v1alpha1.AddressBlockList
 	if err := cache.List(ctx, &blocks, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("list AddressBlocks: %w", err)
@@ -70,9 +70,9 @@ func ownBlocks(ctx context.Context, cache client.Reader, node string, pools *[]b
 			continue // the API server admits none
 		}
 		origins = append(origins, bgpconf.Origin{Prefix: prefix, Pool: spec.Pool})
-		if !slices.ContainsFunc(*pools, func(p bgpconf.Pool) bool { return p.Name == spec.Pool }) {
+		if !slices.ContainsFunc(*known, func(p bgpconf.Pool) bool { return p.Name == spec.Pool }) {
 			mode, _ := conflist.ParseMode(spec.Mode)
-			*pools = append(*pools, selectable(conflist.Pool{Name: spec.Pool}, nil, mode))
+			*known = append(*known, selectable(conflist.Pool{Name: spec.Pool}, nil, mode))
 		}
 	}
 	return origins, nil

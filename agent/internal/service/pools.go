@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-cni/berth/agent/api/v1alpha1"
+	"github.com/berth-cni/berth/agent/internal/pools"
 	"github.com/berth-cni/berth/conflist"
 	"github.com/berth-cni/berth/ipam/pool"
 )
@@ -45,7 +46,7 @@ func newPoolList(objects []v1alpha1.AddressPool) poolList {
 		if object.Spec.Use != v1alpha1.UseServices {
 			continue
 		}
-		parsed, err := Parse(object)
+		parsed, err := pools.Read(object)
 		p := &servicePool{Pool: parsed, object: object, invalid: err != nil}
 		// A Service's address is on no subnet, so a CIDR is used whole.
 		for i := range p.Entries {
@@ -83,21 +84,4 @@ func (l poolList) holding(addr netip.Addr) (found *servicePool) {
 		}
 	}
 	return found
-}
-
-// Parse reads a pool's addresses and rules. With an error, it gives what could be read.
-func Parse(object *v1alpha1.AddressPool) (conflist.Pool, error) {
-	texts := func(ranges []v1alpha1.AddressRange) (all []string) {
-		for _, r := range ranges {
-			all = append(all, string(r))
-		}
-		return all
-	}
-	spec := object.Spec
-	parsed, err := conflist.ParsePools("spec", conflist.PoolSpec{
-		Name: object.Name, Addresses: texts(spec.Addresses), Exclude: texts(spec.Exclude),
-		AutoAssign: spec.AutoAssign, AvoidBuggyIPs: spec.AvoidBuggyIPs, Namespaces: spec.Namespaces,
-		Subnet: strings.Fields(spec.Subnet), Gateway: strings.Fields(spec.Gateway),
-	})
-	return parsed[0], err
 }
