@@ -234,7 +234,7 @@ spec:
                       == self.split(''-'')[1].contains('':'')'
                   - message: a range must not end before it starts
                     rule: '!self.matches(''^ *([0-9]{1,3}[.]){3}[0-9]{1,3} *- *([0-9]{1,3}[.]){3}[0-9]{1,3}
-                      *$'') || [self.replace('' '', ”).replace(''-'', ''.'').split(''.'')].all(o,
+                      *$'') || [self.replace('' '', "").replace(''-'', ''.'').split(''.'')].all(o,
                       ((int(o[0]) * 256 + int(o[1])) * 256 + int(o[2])) * 256 + int(o[3])
                       <= ((int(o[4]) * 256 + int(o[5])) * 256 + int(o[6])) * 256 +
                       int(o[7]))'
@@ -283,7 +283,7 @@ spec:
                       == self.split(''-'')[1].contains('':'')'
                   - message: a range must not end before it starts
                     rule: '!self.matches(''^ *([0-9]{1,3}[.]){3}[0-9]{1,3} *- *([0-9]{1,3}[.]){3}[0-9]{1,3}
-                      *$'') || [self.replace('' '', ”).replace(''-'', ''.'').split(''.'')].all(o,
+                      *$'') || [self.replace('' '', "").replace(''-'', ''.'').split(''.'')].all(o,
                       ((int(o[0]) * 256 + int(o[1])) * 256 + int(o[2])) * 256 + int(o[3])
                       <= ((int(o[4]) * 256 + int(o[5])) * 256 + int(o[6])) * 256 +
                       int(o[7]))'

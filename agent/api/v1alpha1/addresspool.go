@@ -22,7 +22,7 @@ const (
 // +kubebuilder:validation:MaxLength=100
 // +kubebuilder:validation:XValidation:rule="self.contains('-') ? (self.split('-').size() == 2 && isIP(self.split('-')[0].trim()) && isIP(self.split('-')[1].trim())) : (isCIDR(self.trim()) || isIP(self.trim()))",message="must be a CIDR (192.0.2.0/24), a range (192.0.2.10-192.0.2.20) or an address"
 // +kubebuilder:validation:XValidation:rule="!self.contains('-') || self.split('-')[0].contains(':') == self.split('-')[1].contains(':')",message="both ends of a range must be of one family"
-// +kubebuilder:validation:XValidation:rule="!self.matches('^ *([0-9]{1,3}[.]){3}[0-9]{1,3} *- *([0-9]{1,3}[.]){3}[0-9]{1,3} *$') || [self.replace(' ', ”).replace('-', '.').split('.')].all(o, ((int(o[0]) * 256 + int(o[1])) * 256 + int(o[2])) * 256 + int(o[3]) <= ((int(o[4]) * 256 + int(o[5])) * 256 + int(o[6])) * 256 + int(o[7]))",message="a range must not end before it starts"
+// +kubebuilder:validation:XValidation:rule="!self.matches('^ *([0-9]{1,3}[.]){3}[0-9]{1,3} *- *([0-9]{1,3}[.]){3}[0-9]{1,3} *$') || [self.replace(' ', \"\").replace('-', '.').split('.')].all(o, ((int(o[0]) * 256 + int(o[1])) * 256 + int(o[2])) * 256 + int(o[3]) <= ((int(o[4]) * 256 + int(o[5])) * 256 + int(o[6])) * 256 + int(o[7]))",message="a range must not end before it starts"
 // +kubebuilder:validation:XValidation:rule="!isCIDR(self.trim()) || cidr(self.trim()) == cidr(self.trim()).masked()",message="has host bits set: write the network's address, or a start-end range"
 type AddressRange string
 
