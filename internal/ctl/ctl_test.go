@@ -30,7 +30,7 @@ func TestMistakenCommandLines(t *testing.T) {
 	for line, want := range map[string]string{
 		"version -o yaml": "use table or json",
 		"version --fast":  "berthctl version --help",
-		"verison":         "Did you mean this?",
+		"versin":          "Did you mean this?",
 	} {
 		stdout, stderr, status := berthctl(t, strings.Fields(line)...)
 		if status != 1 || stdout != "" || !strings.Contains(stderr, want) {
