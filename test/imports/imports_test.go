@@ -17,10 +17,11 @@ var layers = [][]string{
 	{"test", "packaging"},
 	{"cmd"},
 	{"plugin", "internal/ctl"},
-	{"agent", "internal/doctor"},
+	{"agent"},
+	{"internal/doctor"},
 	{"internal/node"},
 	{"ipam", "network"},
-	{"internal/control", "internal/hcn", "internal/sizing"},
+	{"internal/control", "internal/footprint", "internal/hcn", "internal/sizing"},
 	{"conflist"},
 	{"platform"},
 }

@@ -9,11 +9,13 @@ import (
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-cni/berth/internal/footprint"
 )
 
 const (
 	// protocol marks the routes that are the agent's to change.
-	protocol = 178
+	protocol = footprint.BlockProtocol
 	// metric loses to a pod's own route, and to any that an administrator adds.
 	metric = 2048
 )

@@ -19,12 +19,13 @@ import (
 
 	"github.com/berth-cni/berth/agent/internal/blocks"
 	"github.com/berth-cni/berth/conflist"
+	"github.com/berth-cni/berth/internal/footprint"
 	"github.com/berth-cni/berth/network/nat"
 	"github.com/berth-cni/berth/platform"
 )
 
 const (
-	tunnelName = nat.LinkPrefix + "-vxlan"
+	tunnelName = footprint.TunnelLink
 	vni        = 9724
 )
 
