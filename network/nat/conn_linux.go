@@ -76,6 +76,10 @@ func (t *Table) commit() error {
 	if err := t.dial(); err != nil {
 		return err
 	}
+	if strings.Contains(err.Error(), unix.EMSGSIZE.Error()) {
+		// Only root can exceed that limit, not a user namespace's.
+		err = fmt.Errorf("%w; publish fewer ports, or raise the sysctl net.core.wmem_max", err)
+	}
 	return fmt.Errorf("change nftables table inet %s: %w", table.Name, err)
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/containernetworking/cni/pkg/types"
@@ -204,7 +205,12 @@ func TestLimitOfPortsOnOneContainer(t *testing.T) {
 	_, err := network.Add(lab.NewContainer(t).WithPorts(ports...))
 	wantRefusal(t, err, types.ErrInvalidNetworkConfig, "portMappings", "10001", "10000")
 
-	c, _ := attach(t, network, ports[:limit]...)
+	c := lab.NewContainer(t).WithPorts(ports[:limit]...)
+	if _, err = network.Add(c); err != nil && strings.Contains(err.Error(), "wmem_max") {
+		node.MustBeClean()
+		lab.Unavailable(t, "in a user namespace: %v", err)
+	}
+	must(t, err)
 	c.Serve(80)
 	last := ports[limit-1]
 	wantEqual(t, "server", node.MustAsk(last.Protocol, lab.LANAddrs(10)[1], uint16(last.HostPort)).Server, c.Name)
