@@ -14,7 +14,7 @@ var (
 	// ErrSandbox reports a CNI_NETNS that cannot take an endpoint.
 	ErrSandbox = errors.New("unusable CNI_NETNS")
 	// ErrNeedsRestore reports that the rules which endpoints share are gone.
-	ErrNeedsRestore = errors.New("the host has lost Berth's rules")
+	ErrNeedsRestore = errors.New("the host's rules were flushed")
 )
 
 // A Kind is a thing that can be missing.

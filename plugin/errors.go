@@ -63,7 +63,7 @@ func codeOf(err error) uint {
 	case errors.Is(err, network.ErrNotFound):
 		return types.ErrUnknownContainer
 	case inUse, errors.Is(err, ipam.ErrExhausted), errors.Is(err, ipam.ErrTryAgain),
-		errors.Is(err, platform.ErrBusy), errors.Is(err, context.DeadlineExceeded):
+		errors.Is(err, platform.ErrBusy), errors.Is(err, network.ErrNeedsRestore), errors.Is(err, context.DeadlineExceeded):
 		return types.ErrTryAgainLater
 	case file, errors.Is(err, store.ErrNewerFormat):
 		return types.ErrIOFailure

@@ -33,7 +33,7 @@ func (t *Table) Install(e network.Endpoint) error {
 		if err := t.refuseTaken(e, p); err != nil {
 			return err
 		}
-		if err = t.apply(p); errors.Is(err, unix.EEXIST) || errors.Is(err, unix.EBUSY) {
+		if err = t.apply(p); errors.Is(err, unix.EEXIST) || errors.Is(err, unix.EBUSY) || isAbsent(err) {
 			continue
 		} else if err != nil {
 			return err
@@ -44,30 +44,25 @@ func (t *Table) Install(e network.Endpoint) error {
 		}
 		// One that was another's for a moment has gone with that other.
 		if err = t.checkElements(e, p); err == nil {
-			break
+			return nil
 		}
 	}
-	return err
+	return fmt.Errorf("%w, %d times over: %w", network.ErrNeedsRestore, attempts, err)
 }
 
-func (t *Table) apply(p plan) (err error) {
-	for range attempts {
-		guard, translation := guardPart(), natPart()
-		if len(p.elements[setUnchecked]) > 0 {
-			err = t.ensure(guard, guard.chains...)
-		}
-		if p.translates() {
-			// One chain stands for the part: a flush takes them all.
-			err = errors.Join(err, t.ensure(translation, translation.chains[0]), t.ensureChains(p.policies...))
-		}
-		if err = errors.Join(err, queue(p.elements, t.conn.SetAddElements)); err != nil {
-			return err
-		}
-		if err = t.commit(); !isAbsent(err) {
-			return err
-		}
+func (t *Table) apply(p plan) error {
+	var err error
+	if guard := guardPart(); len(p.elements[setUnchecked]) > 0 {
+		err = t.ensure(guard, guard.chains...)
 	}
-	return err
+	if translation := natPart(); p.translates() {
+		// One chain stands for the part: a flush takes them all.
+		err = errors.Join(err, t.ensure(translation, translation.chains[0]), t.ensureChains(p.policies...))
+	}
+	if err = errors.Join(err, queue(p.elements, t.conn.SetAddElements)); err != nil {
+		return err
+	}
+	return t.commit()
 }
 
 // Remove deletes an endpoint's elements in one transaction, and makes none if

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/containernetworking/cni/pkg/types"
 	"github.com/google/nftables"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -220,4 +221,30 @@ func transactions(t *testing.T, node *lab.Node) uint32 {
 	attributes, err := nl.ParseRouteAttrAsMap(answers[0][nl.SizeofNfgenmsg:])
 	must(t, err)
 	return binary.BigEndian.Uint32(attributes[unix.NFTA_GEN_ID].Value)
+}
+
+func TestFlushesDuringAddFailNoneForGood(t *testing.T) {
+	t.Parallel()
+	lan := lab.NewLAN(t)
+	node, config := lan.Node(10), stdin(ipam("overlay", dualStack...), withWebPort)
+	for range 10 {
+		c := lab.NewContainer(t)
+		add := node.Begin(lab.Call{Verb: "ADD", Config: config, Container: c})
+		// The ADD's link appears shortly before its transaction.
+		for ended := false; !ended; {
+			select {
+			case <-add.Done():
+				ended = true
+			default:
+				if len(node.HostLinks()) > 0 {
+					node.FlushRuleset()
+				}
+			}
+		}
+		if err := add.Wait().Err(); err != nil {
+			wantRefusal(t, err, types.ErrTryAgainLater, "flushed")
+		}
+		must(t, call(node, "DEL", config, c).Err())
+		node.MustBeClean()
+	}
 }
