@@ -52,6 +52,12 @@ func (n *Node) Repair(ctx context.Context) ([]network.Endpoint, error) {
 			errs = append(errs, n.Adopt(ctx, entry.Endpoint.Key))
 		}
 	}
+	// A second restore at once could mark the first one's work as whole.
+	lock, err := n.Store.Lock(ctx, "restore", lockWait)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Release()
 	live, err := n.restore(ctx)
 	return live, errors.Join(append(errs, err)...)
 }
