@@ -100,7 +100,7 @@ func (b *bed) restartAgent(t *testing.T, signal os.Signal) {
 	b.agentMu.Lock()
 	defer b.agentMu.Unlock()
 	b.stopAgent(t, signal)
-	b.agent = b.node.Start(exec.Command(lab.Bin("berthd"), "--conflist", b.conflist, "--http-address", "off"))
+	b.agent = b.node.Start(exec.Command(lab.Bin("berthd"), "--conflist", b.conflist, "--http-address", "off", "--log-level", "error"))
 }
 
 func (b *bed) stopAgent(t *testing.T, signal os.Signal) {
