@@ -123,7 +123,7 @@ func (n *node) must(verb string, p pod) []byte {
 	return stdout
 }
 
-func (n *node) mustFail(verb string, p pod, words string) *types.Error {
+func (n *node) mustFail(verb string, p pod, words string) (code uint) {
 	n.t.Helper()
 	_, err := n.call(verb, p)
 	refusal, ok := err.(*types.Error) //nolint:errorlint // call does not wrap
@@ -133,7 +133,7 @@ func (n *node) mustFail(verb string, p pod, words string) *types.Error {
 	if verb == "DEL" && strings.Contains(strings.ToLower(err.Error()), "not found") {
 		n.t.Errorf("containerd would take this DEL for a success: %v", err)
 	}
-	return refusal
+	return refusal.Code
 }
 
 func (n *node) add(p pod) *current.Result {

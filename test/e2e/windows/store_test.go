@@ -109,7 +109,9 @@ func TestAddInFlightIsSparedUntilKilled(t *testing.T) {
 	n.wantEndpoints("slow")
 
 	must(t, slow.Process.Kill())
-	<-exited
+	if <-exited == nil {
+		t.Fatal("the killed ADD succeeded")
+	}
 	n.add(n.pod("web"))
 	n.wantEndpoints("web")
 }

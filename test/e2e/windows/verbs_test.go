@@ -146,8 +146,8 @@ func TestFailedAddLeavesNothing(t *testing.T) {
 		n.wantLeases()
 	}
 	n.mustFail("ADD", pod{id: "web", netns: "none"}, "GUID")
-	if refusal := n.mustFail("ADD", pod{id: "web", netns: web.netns, keys: `"mtu": 1400`}, "mtu"); refusal.Code != types.ErrUnsupportedField {
-		t.Errorf("a key of Linux has code %d", refusal.Code)
+	if code := n.mustFail("ADD", pod{id: "web", netns: web.netns, keys: `"mtu": 1400`}, "mtu"); code != types.ErrUnsupportedField {
+		t.Errorf("a key of Linux has code %d", code)
 	}
 	n.add(web)
 	n.set(pool(`"10.2.0.0/24"`))
