@@ -16,6 +16,7 @@ import (
 	"github.com/berth-cni/berth/agent/internal/service"
 	"github.com/berth-cni/berth/agent/internal/tally"
 	"github.com/berth-cni/berth/agent/internal/upkeep"
+	"github.com/berth-cni/berth/network/veth"
 )
 
 // Run runs the agent with the given command line and environment until ctx
@@ -28,7 +29,7 @@ func Run(ctx context.Context, args []string, getenv func(string) string, stdout,
 func features() []daemon.Feature {
 	announcements := &announce.Feature{}
 	kube := &cluster.Feature{}
-	services := &service.Feature{Kube: kube}
+	services := &service.Feature{Kube: kube, Forward: veth.EnableForwarding}
 	return []daemon.Feature{
 		// On any host.
 		announcements,

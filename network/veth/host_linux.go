@@ -112,7 +112,7 @@ func (s side) restore(ctx context.Context, e network.Endpoint, announcer func(ne
 	if link.Attrs().Flags&net.FlagUp == 0 || !peerAlive(link) || !slices.Equal(recorded(link).Addrs(), e.Addrs()) {
 		return false, nil
 	}
-	if err := enableForwarding(e.Addrs()); err != nil {
+	if err := EnableForwarding(e.Addrs()); err != nil {
 		return true, err
 	}
 	if w.checkHostRoutes() != nil {

@@ -37,7 +37,7 @@ func setIPv6(link string, settings ...string) error {
 
 // prepareHost configures the host's end and brings it up.
 func (w *wiring) prepareHost(context.Context) error {
-	if err := enableForwarding(w.Addrs()); err != nil {
+	if err := EnableForwarding(w.Addrs()); err != nil {
 		return fmt.Errorf("turn on forwarding: %w", err)
 	}
 	// A link without IPv6 adds nothing to the routes that all links share, whose
@@ -90,7 +90,8 @@ func (w *wiring) addGateways() error {
 	return nil
 }
 
-func enableForwarding(addrs []netip.Addr) error {
+// EnableForwarding has the host forward in the families of addrs.
+func EnableForwarding(addrs []netip.Addr) error {
 	if slices.ContainsFunc(addrs, netip.Addr.Is4) {
 		if err := platform.NetSysctl("ipv4", "ip_forward").Ensure("1"); err != nil {
 			return err
