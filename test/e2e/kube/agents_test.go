@@ -141,7 +141,7 @@ func awaitRow(t *testing.T, api *kube.API, pool, columns string) {
 }
 
 // talks checks that a server is reached in every family, and sees the client's own address.
-func talks(t *testing.T, from *lab.Namespace, sources []netip.Addr, to *lab.Namespace, targets []netip.Addr) {
+func talks(t testing.TB, from *lab.Namespace, sources []netip.Addr, to *lab.Namespace, targets []netip.Addr) {
 	t.Helper()
 	if len(targets) == 0 {
 		t.Fatalf("%s has no address", to.Name)

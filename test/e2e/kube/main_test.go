@@ -28,8 +28,11 @@ func TestAPI(t *testing.T) {
 		{"overlay", testOverlay},
 
 		// Services and BGP.
+		{"bgp-validation", testBGPValidation},
+		{"services", testServiceAddresses},
 
 		// Layer 2.
+		{"announcers", testAnnouncersAlone},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.run(t, api) })
 	}
@@ -47,8 +50,10 @@ func TestCluster(t *testing.T) {
 		{"moving", testMovingAddress},
 
 		// Services and BGP.
+		{"bgp", testBGP},
 
 		// Layer 2.
+		{"layer2", testLayer2},
 
 		// Last, because the cluster takes a while to recover.
 		{"outages", testOutages},

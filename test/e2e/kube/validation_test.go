@@ -3,7 +3,6 @@
 package kube_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -16,7 +15,7 @@ import (
 
 // poolYAML takes the spec in flow style, without its braces.
 func poolYAML(name, spec string) string {
-	return fmt.Sprintf("---\napiVersion: berth.dev/v1alpha1\nkind: AddressPool\nmetadata: {name: %s}\nspec: {%s}\n", name, spec)
+	return resourceYAML("AddressPool", name, spec)
 }
 
 func testValidation(t *testing.T, api *kube.API) {
@@ -39,18 +38,24 @@ func testValidation(t *testing.T, api *kube.API) {
 		`addresses: [10.0.0.0/24], use: Services, warmIPTarget: 1`:   "for pools of Pods",
 		`addresses: [10.0.0.0/24], namespaces: ["Not A Namespace!"]`: "spec.namespaces[0]",
 	} {
-		var pool unstructured.Unstructured
-		must(t, yaml.Unmarshal([]byte(poolYAML("checked", spec)), &pool))
-		err := api.Client.Create(t.Context(), &pool, client.DryRunAll)
-		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want %q", spec, err, want)
-		}
+		checkAdmission(t, api, poolYAML("checked", spec), want)
 	}
 
 	api.Apply(t, poolYAML("checked", `addresses: [10.0.0.0/24]`))
 	_, err := api.TryKubectl(t, poolYAML("checked", `addresses: [10.0.0.0/24], mode: overlay`), "apply", "-f", "-")
 	if err == nil || !strings.Contains(err.Error(), "mode cannot change") {
 		t.Errorf("changing the mode: %v", err)
+	}
+}
+
+// checkAdmission expects a refusal that contains want, or none if that is empty.
+func checkAdmission(t *testing.T, api *kube.API, text, want string) {
+	t.Helper()
+	var object unstructured.Unstructured
+	must(t, yaml.Unmarshal([]byte(text), &object))
+	err := api.Client.Create(t.Context(), &object, client.DryRunAll)
+	if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		t.Errorf("%sgot %v, want %q", text, err, want)
 	}
 }
 

@@ -1,0 +1,134 @@
+//go:build e2e && linux
+
+package kube_test
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/berth-cni/berth/test/kube"
+	"github.com/berth-cni/berth/test/lab"
+)
+
+var layer2YAML = poolYAML("on-lan", `use: Services, addresses: [192.0.2.150-192.0.2.190, "2001:db8:a::200-2001:db8:a::240"]`) +
+	resourceYAML("L2Advertisement", "on-lan", "ipAddressPools: [on-lan]")
+
+// preferringNode1 are addresses for which node1 ranks before node2.
+var preferringNode1 = lab.Addrs("192.0.2.150", "2001:db8:a::200")
+
+// unplug cuts a host off without a word to it or to anyone else, as a crash does.
+func unplug(t testing.TB, lan *lab.LAN, host *lab.Namespace) (replug func()) {
+	t.Helper()
+	port := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: host.Link(lab.Uplink).Attrs().ParentIndex}}
+	must(t, lan.Netlink().LinkSetNoMaster(port))
+	replug = func() { must(t, lan.Netlink().LinkSetMaster(port, lan.Link("switch"))) }
+	t.Cleanup(replug)
+	return replug
+}
+
+func macOf(host *lab.Namespace) string { return host.Link(lab.Uplink).Attrs().HardwareAddr.String() }
+
+// awaitOwner reads the gateway's neighbour entries and sends nothing, so only
+// an announcement can end the wait.
+func awaitOwner(t testing.TB, lan *lab.LAN, owner *lab.Namespace, addrs ...netip.Addr) {
+	t.Helper()
+	want, deadline := macOf(owner), time.Now().Add(lab.Patience)
+	for _, addr := range addrs {
+		for lan.Gateway.Neighbour(addr) != want {
+			if time.Now().After(deadline) {
+				t.Fatalf("%s is at %q, want %s of %s", addr, lan.Gateway.Neighbour(addr), want, owner.Name)
+			}
+			time.Sleep(2 * time.Millisecond)
+		}
+	}
+}
+
+// serveOnLAN has node1 answer for a Service whose pod is on node2.
+func serveOnLAN(t testing.TB, c *kube.Cluster, web *kube.Pod, app string) {
+	t.Helper()
+	svc := balancer(t, "on-lan", dualStack+", selector: {app: "+app+"}")
+	svc.Annotations = map[string]string{"metallb.io/loadBalancerIPs": fmt.Sprint(preferringNode1[0], ",", preferringNode1[1])}
+	create(t, c.API, svc)
+	talks(t, c.Outside, nil, web.Namespace, preferringNode1)
+	awaitOwner(t, c.LAN, c.Nodes[0].Namespace, preferringNode1...)
+}
+
+func testLayer2(t *testing.T, c *kube.Cluster) {
+	one, two := c.Nodes[0], c.Nodes[1]
+	c.Apply(t, podPool("lan-pods", 41)+layer2YAML)
+	web := c.NewPod(t, "lan-web", two, poolKey, "lan-pods").Await(t)
+	serveOnLAN(t, c, web, "lan-web")
+	c.AwaitEvent(t, "on-lan", "Announced", "Node node1 answers for "+preferringNode1[0].String())
+
+	replug := unplug(t, c.LAN, one.Namespace)
+	awaitOwner(t, c.LAN, two.Namespace, preferringNode1...)
+	talks(t, c.Outside, nil, web.Namespace, preferringNode1)
+	replug()
+	awaitOwner(t, c.LAN, one.Namespace, preferringNode1...)
+
+	// With policy Local, only the pod's node will do, and it sees the client.
+	c.Kubectl(t, "patch", "service", "on-lan", "-p", `{"spec": {"externalTrafficPolicy": "Local"}}`)
+	awaitOwner(t, c.LAN, two.Namespace, preferringNode1...)
+	talks(t, c.Outside, c.OutsideAddrs, web.Namespace, preferringNode1)
+}
+
+// testAnnouncersAlone has no kubelet to bring a stopped agent back, and no API server for a while.
+func testAnnouncersAlone(t *testing.T, api *kube.API) {
+	members := join(t, api, 3)
+	router := startRouter(t, api, "", members[0].addrs[0], members[1].addrs[0], members[2].addrs[0])
+	api.Apply(t, layer2YAML+resourceYAML("BGPPeer", "four", peer4)+resourceYAML("BGPAdvertisement", "all", "")+`---
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4, endpoints: [{addresses: [10.0.0.1]}],
+ metadata: {name: alone, labels: {kubernetes.io/service-name: alone}}}`)
+	addr := awaitAddrs(t, api, create(t, api, balancer(t, "alone", "")))[0]
+
+	// A host of its own asks, since the gateway has a route by BGP.
+	lastMember++
+	asker := api.LAN.Host(lastMember)
+	answering := func() int {
+		asker.MustRun("ip", "neigh", "flush", "all")
+		_ = asker.Ping(addr, lab.Silence) // Only ARP answers: there is no kube-proxy.
+		return slices.IndexFunc(members, func(m *member) bool { return macOf(m.Namespace) == asker.Neighbour(addr) })
+	}
+	// settled waits until the members left all advertise, and one of them has answered for a while.
+	settled := func() (owner int) {
+		t.Helper()
+		var hops []netip.Addr
+		for _, m := range members {
+			hops = append(hops, m.addrs[0])
+		}
+		router.AwaitRoute(hostRoute(addr), hops...)
+		lab.Eventually(t, func() error {
+			if owner = answering(); owner < 0 || answering() != owner || answering() != owner {
+				return fmt.Errorf("%s is at %q", addr, asker.Neighbour(addr))
+			}
+			return nil
+		})
+		return owner
+	}
+	owner := settled()
+
+	api.Stop()
+	time.Sleep(3 * time.Second) // longer than a failover takes
+	if now := settled(); now != owner {
+		t.Errorf("without the API server, %s moved from member %d to %d", addr, owner, now)
+	}
+	for _, signal := range []os.Signal{os.Kill, os.Interrupt} {
+		members[owner].agent.Stop(signal)
+		members = slices.Delete(members, owner, owner+1)
+		owner = settled()
+	}
+	members[owner].agent.Stop(os.Interrupt)
+	router.AwaitRoute(hostRoute(addr))
+	if answering(); asker.Neighbour(addr) != "" {
+		t.Errorf("with no agent left, %s answers for %s", asker.Neighbour(addr), addr)
+	}
+	api.Start(t)
+	// The killed agent may have held it, and the next test would wait.
+	api.Kubectl(t, "delete", "lease", "-n", kube.Namespace, "--all")
+}

@@ -1,0 +1,168 @@
+//go:build e2e && linux
+
+package kube_test
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/berth-cni/berth/test/kube"
+	"github.com/berth-cni/berth/test/lab"
+)
+
+// resourceYAML is poolYAML for any of Berth's kinds.
+func resourceYAML(kind, name, spec string) string {
+	return fmt.Sprintf("---\napiVersion: berth.dev/v1alpha1\nkind: %s\nmetadata: {name: %s}\nspec: {%s}\n", kind, name, spec)
+}
+
+// balancer is a LoadBalancer Service on port 80, with more of its spec in flow style.
+func balancer(t testing.TB, name, spec string) *corev1.Service {
+	t.Helper()
+	var svc corev1.Service
+	must(t, yaml.UnmarshalStrict(fmt.Appendf(nil, `{metadata: {namespace: default, name: %s}, spec: {type: LoadBalancer,
+		allocateLoadBalancerNodePorts: false, ports: [{name: t, port: 80}, {name: u, port: 80, protocol: UDP}], %s}}`, name, spec), &svc))
+	return &svc
+}
+
+// create creates a Service until the test ends.
+func create(t testing.TB, api *kube.API, svc *corev1.Service) *corev1.Service {
+	t.Helper()
+	must(t, api.Client.Create(t.Context(), svc))
+	t.Cleanup(func() { must(t, client.IgnoreNotFound(api.Client.Delete(context.Background(), svc))) })
+	return svc
+}
+
+// awaitAddrs returns a Service's addresses once it has one for each family.
+func awaitAddrs(t testing.TB, api *kube.API, svc *corev1.Service) (addrs []netip.Addr) {
+	t.Helper()
+	lab.Eventually(t, func() error {
+		must(t, api.Client.Get(t.Context(), client.ObjectKeyFromObject(svc), svc))
+		if len(svc.Status.LoadBalancer.Ingress) != len(svc.Spec.IPFamilies) {
+			return fmt.Errorf("%s has the status %+v", svc.Name, svc.Status)
+		}
+		return nil
+	})
+	for _, point := range svc.Status.LoadBalancer.Ingress {
+		addrs = append(addrs, netip.MustParseAddr(point.IP))
+	}
+	return addrs
+}
+
+// awaitField waits until a JSON path of an object such as "bgppeer/a" has a value.
+func awaitField(t testing.TB, api *kube.API, object, path, want string) {
+	t.Helper()
+	lab.Eventually(t, func() error {
+		if got := api.Kubectl(t, "get", object, "-o", "jsonpath={"+path+"}"); got != want {
+			return fmt.Errorf("%s has %s %q, want %q", object, path, got, want)
+		}
+		return nil
+	})
+}
+
+const (
+	dualStack   = "ipFamilyPolicy: RequireDualStack"
+	readyStatus = ".status.conditions[0].status"
+)
+
+func testServiceAddresses(t *testing.T, api *kube.API) {
+	migrated := create(t, api, balancer(t, "migrated", ""))
+	migrated.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.240"}}
+	must(t, api.Client.Status().Update(t.Context(), migrated))
+	classy := create(t, api, balancer(t, "classy", "loadBalancerClass: example.com/other"))
+	members := join(t, api, 2)
+
+	imported, err := exec.Command(lab.Bin("berthctl"), "import", filepath.Join(lab.Root(), "internal/metallb/testdata/configmap.yaml")).Output()
+	must(t, err)
+	api.Apply(t, string(imported)+
+		resourceYAML("BGPAdvertisement", "mistaken", "communities: [unheard-of]")+
+		resourceYAML("L2Advertisement", "mistaken", "ipAddressPools: [nowhere]")+
+		poolYAML("quiet", `use: Services, autoAssign: false, addresses: [198.18.7.1]`))
+	api.AwaitEvent(t, "migrated", "IPAllocated", `192.0.2.240 from pool "lan"`)
+	api.AwaitEvent(t, "migrated", "NotAnnounced", "ready endpoint")
+	api.AwaitEvent(t, "mistaken", "Invalid", "no Community defines it")
+	api.AwaitEvent(t, "mistaken", "Invalid", `there is no pool "nowhere"`)
+	for _, object := range []string{"bgppeer/peer1", "bgpadvertisement/public-ips.2", "community/communities", "l2advertisement/lan"} {
+		awaitField(t, api, object, readyStatus, "True")
+	}
+
+	lab.Eventually(t, func() error {
+		if m := members[0]; m.Sysctl("net/ipv4/ip_forward")+m.Sysctl("net/ipv6/conf/all/forwarding") != "11" {
+			return fmt.Errorf("%s, which has no pod, does not forward", m.name)
+		}
+		return nil
+	})
+
+	asking := balancer(t, "asking", dualStack)
+	asking.Annotations = map[string]string{"metallb.universe.tf/address-pool": "public-ips"}
+	if got := awaitAddrs(t, api, create(t, api, asking)); !slices.Equal(got, lab.Addrs("198.51.100.16", "2001:db8:100::100")) {
+		t.Errorf("got %v, want the first addresses after the static bands", got)
+	}
+	first := create(t, api, balancer(t, "first", "loadBalancerIP: 198.18.7.1"))
+	api.AwaitEvent(t, "first", "NotAnnounced", `selects pool "quiet"`)
+	second := create(t, api, balancer(t, "second", "loadBalancerIP: 198.18.7.1"))
+	api.AwaitEvent(t, "second", "AllocationFailed", "in use by default/first")
+	must(t, api.Client.Delete(t.Context(), first))
+	awaitAddrs(t, api, second)
+
+	// Each agent in turn is the only one, and so the leader.
+	held := map[netip.Addr]*corev1.Service{netip.MustParseAddr("192.0.2.240"): migrated}
+	for i, m := range members {
+		m.agent.Stop(os.Interrupt)
+		for j := range 5 {
+			svc := create(t, api, balancer(t, fmt.Sprint("plain-", i, "-", j), ""))
+			held[awaitAddrs(t, api, svc)[0]] = svc
+		}
+		m.start(t)
+	}
+	awaitField(t, api, "addresspool/lan", ".status.availableIPv4", "0")
+	for addr, svc := range held {
+		if now := awaitAddrs(t, api, svc)[0]; now != addr || len(held) != 11 {
+			t.Errorf("%s went from %s to %s, among %d addresses", svc.Name, addr, now, len(held))
+		}
+	}
+	must(t, api.Client.Get(t.Context(), client.ObjectKeyFromObject(classy), classy))
+	if len(classy.Status.LoadBalancer.Ingress)+len(classy.Status.Conditions) > 0 {
+		t.Errorf("another class's Service has the status %+v", classy.Status)
+	}
+}
+
+func testBGPValidation(t *testing.T, api *kube.API) {
+	const peer = "BGPPeer myASN: 1, peerASN: 4294967295, peerAddress: 192.0.2.1"
+	for text, want := range map[string]string{
+		peer + ", holdTime: 1m30s, keepaliveTime: 3s":                                 "",
+		"BGPAdvertisement communities: ['1:2', 'large:4294967295:0:1', no-export, x]": "",
+		"L2Advertisement ": "",
+
+		"BGPPeer myASN: 0, peerASN: 1, peerAddress: 192.0.2.1":                     "spec.myASN",
+		"BGPPeer myASN: 1, peerASN: 1, peerAddress: router":                        "must be an address",
+		"BGPPeer myASN: 1, peerASN: 1, peerAddress: 192.0.2.1, ebgpMultiHop: true": "is for eBGP",
+		peer + ", holdTime: 2s":                            "from 3s",
+		peer + ", holdTime: soon":                          "spec.holdTime",
+		peer + ", holdTime: 9s, keepaliveTime: 9s":         "shorter than holdTime",
+		peer + ", password: a, passwordSecret: {name: b}":  "not both",
+		peer + ", sourceAddress: '2001:db8::1'":            "one family",
+		peer + ", routerID: '2001:db8::1'":                 "IPv4 address",
+		"BGPAdvertisement aggregationLength: 33":           "spec.aggregationLength",
+		"BGPAdvertisement communities: ['65536:1']":        "16 bits each",
+		"Community communities: [{name: a, value: '1:x'}]": "16 bits each",
+		"L2Advertisement interfaces: ['eth0, eth1']":       "spec.interfaces[0]",
+	} {
+		kind, spec, _ := strings.Cut(text, " ")
+		checkAdmission(t, api, resourceYAML(kind, "checked", spec), want)
+	}
+	imported, err := exec.Command(lab.Bin("berthctl"), "import", filepath.Join(lab.Root(), "internal/metallb/testdata/resources.yaml")).Output()
+	must(t, err)
+	_, err = api.TryKubectl(t, string(imported), "apply", "--dry-run=server", "--validate=strict", "-f", "-")
+	must(t, err)
+}
