@@ -18,11 +18,11 @@ var layers = [][]string{
 	{"cmd"},
 	{"plugin", "internal/ctl"},
 	{"agent"},
-	{"internal/doctor"},
-	{"internal/node"},
+	{"internal/doctor", "internal/metallb"},
+	{"internal/node", "internal/bgpconf"},
 	{"ipam", "network"},
-	{"internal/control", "internal/footprint", "internal/hcn", "internal/sizing"},
-	{"conflist"},
+	{"internal/control", "internal/footprint", "internal/hcn", "internal/manifest", "internal/sizing"},
+	{"conflist", "agent/api"},
 	{"platform"},
 }
 
@@ -85,16 +85,16 @@ func list(t *testing.T, system, pattern string) map[string][]string {
 	return imports
 }
 
-// place returns the entry of layers that holds pkg, or "", and its depth.
+// place returns the closest entry of layers that holds pkg, or "", and its depth.
 func place(pkg string) (folder string, depth int) {
-	for depth, layer := range layers {
-		for _, folder := range layer {
-			if within(pkg, module+"/"+folder) {
-				return folder, depth
+	for i, layer := range layers {
+		for _, entry := range layer {
+			if within(pkg, module+"/"+entry) && len(entry) > len(folder) {
+				folder, depth = entry, i
 			}
 		}
 	}
-	return "", 0
+	return folder, depth
 }
 
 func within(pkg, root string) bool { return pkg == root || strings.HasPrefix(pkg, root+"/") }
