@@ -41,9 +41,10 @@ type Host interface {
 	// Ready fails if no endpoint could be attached, and with ErrNeedsRestore if
 	// Restore has to run first.
 	Ready(ctx context.Context) error
-	// Restore puts back what the host has lost of these live endpoints, and the
-	// rules that all share. It disturbs nothing that is intact.
-	Restore(ctx context.Context, live []Endpoint) error
+	// Restore puts back what the host has lost of the live endpoints, and the
+	// rules that all share, and returns those endpoints. It calls list once it
+	// would notice a further loss. It disturbs nothing that is intact.
+	Restore(ctx context.Context, list func() ([]Endpoint, error)) ([]Endpoint, error)
 	// Sweep removes what dead endpoints left that names no owner. With shared
 	// set, for when they are all gone, it removes what they shared too.
 	Sweep(ctx context.Context, shared bool) error

@@ -127,15 +127,14 @@ func (n *Node) live(ctx context.Context) (records []Record, remnants []network.E
 }
 
 func (n *Node) restore(ctx context.Context) ([]network.Endpoint, error) {
-	records, _, err := n.live(ctx)
-	if err != nil {
-		return nil, err
-	}
-	live := make([]network.Endpoint, len(records))
-	for i, record := range records {
-		live[i] = record.Endpoint
-	}
-	return live, n.Host.Restore(ctx, live)
+	return n.Host.Restore(ctx, func() ([]network.Endpoint, error) {
+		records, _, err := n.live(ctx)
+		live := make([]network.Endpoint, len(records))
+		for i, record := range records {
+			live[i] = record.Endpoint
+		}
+		return live, err
+	})
 }
 
 // liveLeases feeds a rebuild of the index. Endpoints that died while it was

@@ -74,7 +74,9 @@ func (d *Driver) supports(ctx context.Context, ipv6 bool) error {
 
 // Restore implements network.Host, and has nothing to do: in HNS every rule is
 // part of its endpoint, and is lost only with it.
-func (*Driver) Restore(context.Context, []network.Endpoint) error { return nil }
+func (*Driver) Restore(_ context.Context, list func() ([]network.Endpoint, error)) ([]network.Endpoint, error) {
+	return list()
+}
 
 // Sweep implements network.Host, and has nothing to do. All that endpoints
 // share is the network, and removing that can cut the host's own connections.

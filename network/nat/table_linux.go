@@ -122,9 +122,26 @@ func (t *Table) checkElements(e network.Endpoint, p plan) error {
 	return err
 }
 
-// Restore puts back the rules and whatever elements these endpoints lack. Where
-// endpoints of one network disagree about its ranges, the last one wins.
-func (t *Table) Restore(dataDir string, live []network.Endpoint) error {
+// Restore puts back the rules and whatever elements the listed endpoints lack.
+// They come oldest first: where they disagree about a network's ranges or who
+// has a port, the last one wins.
+func (t *Table) Restore(dataDir string, list func() ([]network.Endpoint, error)) error {
+	marker := markerChain(dataDir)
+	marked, err := t.has(marker)
+	if !marked && err == nil {
+		// The marker's chain goes in before the listing and its rule last, which
+		// fails after a flush: that also takes from endpoints too new for the list.
+		t.conn.AddTable(table)
+		t.conn.AddChain(&marker.Chain)
+		err = t.commit()
+	}
+	if err != nil {
+		return err
+	}
+	live, err := list()
+	if err != nil {
+		return err
+	}
 	plans, policies := make([]plan, len(live)), map[string]*chain{}
 	for i, e := range live {
 		plans[i] = planFor(e)
@@ -133,15 +150,7 @@ func (t *Table) Restore(dataDir string, live []network.Endpoint) error {
 		}
 	}
 	guard, translation := guardPart(), natPart()
-	marker := markerChain(dataDir)
-	marked, err := t.has(marker)
-	if !marked {
-		// The marker's chain goes in first and its rule last, which fails if a
-		// flush has come between them.
-		t.conn.AddTable(table)
-		t.conn.AddChain(&marker.Chain)
-	}
-	err = errors.Join(err, t.ensure(guard, guard.chains...))
+	err = t.ensure(guard, guard.chains...)
 	if slices.ContainsFunc(plans, plan.translates) {
 		err = errors.Join(err, t.ensure(translation, translation.chains...), t.ensureChains(slices.Collect(maps.Values(policies))...))
 	}
@@ -176,7 +185,7 @@ func (t *Table) restoreElements(live []network.Endpoint, plans []plan) error {
 		}
 	}
 	half := len(live) / 2
-	return errors.Join(t.restoreElements(live[:half], plans[:half]), t.restoreElements(live[half:], plans[half:]))
+	return errors.Join(t.restoreElements(live[half:], plans[half:]), t.restoreElements(live[:half], plans[:half]))
 }
 
 func (t *Table) addMissing(live []network.Endpoint, plans []plan) error {

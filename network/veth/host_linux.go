@@ -66,37 +66,40 @@ func (d Driver) Ready(context.Context) error {
 }
 
 // Restore implements network.Host.
-func (d Driver) Restore(ctx context.Context, live []network.Endpoint) error {
+func (d Driver) Restore(ctx context.Context, list func() ([]network.Endpoint, error)) ([]network.Endpoint, error) {
 	host, err := openHost()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer host.Close()
 	table, err := nat.Open()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer table.Close()
 
 	var errs []error
-	var routed []network.Endpoint
-	for _, e := range live {
-		holds, err := host.restore(ctx, e, d.Announce)
-		if holds {
-			routed = append(routed, e)
+	var live, routed []network.Endpoint
+	failure := table.Restore(d.DataDir, func() ([]network.Endpoint, error) {
+		live, err = list()
+		for _, e := range live {
+			holds, err := host.restore(ctx, e, d.Announce)
+			if holds {
+				routed = append(routed, e)
+			}
+			if err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", e.Owner, err))
+			}
 		}
-		if err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", e.Owner, err))
-		}
-	}
-	errs = append(errs, table.Restore(d.DataDir, routed))
+		return routed, err
+	})
 	// A DEL that finished meanwhile has not seen what was put back.
 	for _, e := range routed {
 		if link, err := host.link(linkName(e.Key)); link == nil && err == nil {
 			errs = append(errs, table.Remove(e))
 		}
 	}
-	return errors.Join(append(errs, host.sweepProxies())...)
+	return live, errors.Join(append(errs, failure, host.sweepProxies())...)
 }
 
 // restore mends the host's side of one endpoint, and reports whether that
