@@ -124,6 +124,8 @@ func TestSoak(t *testing.T) {
 		group.Go(func() {
 			t.Run(fmt.Sprint("worker ", i), func(own *testing.T) {
 				w := newWorker(own, b, i, rand.New(rand.NewPCG(*seed, uint64(i))))
+				// A worker that fails takes its containers with it.
+				defer w.abandon()
 				for !t.Failed() && b.unfinished() {
 					w.step()
 				}

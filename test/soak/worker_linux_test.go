@@ -63,6 +63,12 @@ func (w *worker) finish() {
 	}
 }
 
+func (w *worker) abandon() {
+	for _, p := range w.pods {
+		w.forget(p)
+	}
+}
+
 // run makes one call, and kills it at a random moment if it is doomed.
 func (w *worker) run(call lab.Call, doomed bool) (out lab.Outcome, killed bool) {
 	w.count(eventCall, eventCall+": "+call.Verb)
