@@ -15,19 +15,19 @@ type Attachment struct {
 	IfName      string `json:"ifname"`
 }
 
-// KeyLength is the length of every Attachment.Key.
-const KeyLength = 10
+// keyLength is the length of every Attachment.Key.
+const keyLength = 10
 
 // Key is a short digest of the attachment, safe in link and file names. It is
 // a stored format: DEL finds by it what an earlier release made.
 func (a Attachment) Key() string {
 	sum := sha256.Sum256([]byte(a.Network + "\x00" + a.ContainerID + "\x00" + a.IfName))
-	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])[:KeyLength])
+	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])[:keyLength])
 }
 
 // IsKey reports whether text has the form of an Attachment.Key.
 func IsKey(text string) bool {
-	return len(text) == KeyLength && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz234567") == ""
+	return len(text) == keyLength && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz234567") == ""
 }
 
 func (a Attachment) String() string {

@@ -22,14 +22,14 @@ import (
 	"github.com/berth-cni/berth/platform"
 )
 
-// A HolderFinder returns the attachment that has an address on this node, or the zero one.
-type HolderFinder func(context.Context, netip.Addr) (conflist.Attachment, error)
+// A holderFinder returns the attachment that has an address on this node, or the zero one.
+type holderFinder func(context.Context, netip.Addr) (conflist.Attachment, error)
 
 // Backend is the ipam.Backend for CNS. It is not safe for concurrent use.
 type Backend struct {
 	cns      *client
 	mode     conflist.Mode
-	holderOf HolderFinder
+	holderOf holderFinder
 	log      *zap.Logger
 	dir      string
 	queue    queue
@@ -45,7 +45,7 @@ type limits struct {
 }
 
 // New returns the backend of a network. It contacts nobody.
-func New(config *conflist.Config, holderOf HolderFinder, log *zap.Logger) *Backend {
+func New(config *conflist.Config, holderOf holderFinder, log *zap.Logger) *Backend {
 	return &Backend{
 		cns:      newClient(config.CNSURL),
 		mode:     config.IPAM.Mode,

@@ -46,7 +46,7 @@ func Spans(pool conflist.Pool) []Span {
 	for _, entry := range pool.Entries {
 		span := Span{Pool: pool.Name, AvoidBuggy: pool.AvoidBuggyIPs}
 		span.Subnet, span.Gateway = subnetOf(pool, entry)
-		static, dynamic := Bands(entry)
+		static, dynamic := bands(entry)
 		for _, band := range []netipx.IPRange{static, dynamic} {
 			span.Static = band == static
 			for _, span.Range = range subtract(band, holes) {
@@ -57,9 +57,9 @@ func Spans(pool conflist.Pool) []Span {
 	return spans
 }
 
-// Bands splits the usable addresses of an entry. Either band may be invalid,
+// bands splits the usable addresses of an entry. Either band may be invalid,
 // which is to say empty.
-func Bands(entry conflist.Entry) (static, dynamic netipx.IPRange) {
+func bands(entry conflist.Entry) (static, dynamic netipx.IPRange) {
 	usable := entry.Range
 	if entry.CIDR.IsValid() {
 		usable = Hosts(entry.CIDR)
