@@ -33,7 +33,7 @@ func (Driver) Detach(_ context.Context, e network.Endpoint) error {
 	}
 	held := host.notTakenOver(e)
 	if e.Announce {
-		if err := host.unproxy(held.Addresses); err != nil {
+		if err := host.unproxy(held); err != nil {
 			return err
 		}
 	}
@@ -46,7 +46,7 @@ func (Driver) Detach(_ context.Context, e network.Endpoint) error {
 	}
 	// A Restore that saw the link may have put things back meanwhile.
 	if e.Announce {
-		err = host.unproxy(host.notTakenOver(e).Addresses)
+		err = host.unproxy(host.notTakenOver(e))
 	}
 	if nat.Needed(e) {
 		err = errors.Join(err, untranslate(e, nil))

@@ -137,25 +137,11 @@ func (s side) sweepProxies() error {
 	entries, err := neighbour.Entries()
 	errs := []error{err}
 	for _, entry := range entries {
-		if s.routesToEndpoint(entry) {
-			continue
-		}
-		errs = append(errs, entry.Remove())
-		// An ADD may have taken the address between the look and the removal.
-		if uplink, err := s.LinkByIndex(entry.LinkIndex); err == nil && s.routesToEndpoint(entry) {
-			errs = append(errs, neighbour.Proxy(neighbour.LinkOf(uplink), entry.Addr))
+		if s.routedTo(entry.Addr) == "" {
+			errs = append(errs, s.withdraw(entry, ""))
 		}
 	}
 	return errors.Join(errs...)
-}
-
-func (s side) routesToEndpoint(entry neighbour.Entry) bool {
-	r := s.lookup(entry.Addr, 0)
-	if r.link == nil {
-		return false
-	}
-	_, ours := keyOf(r.link)
-	return ours
 }
 
 // Sweep implements network.Host.

@@ -78,17 +78,44 @@ func cannotSend(err error) bool {
 }
 
 // unproxy stops the node answering for an endpoint's addresses.
-func (s side) unproxy(addresses []network.Address) error {
-	for _, address := range addresses {
+func (s side) unproxy(e network.Endpoint) error {
+	for _, address := range e.Addresses {
 		uplink, err := s.link(address.Uplink)
 		if uplink != nil {
-			err = neighbour.Entry{LinkIndex: uplink.Attrs().Index, Addr: address.Addr()}.Remove()
+			err = s.withdraw(neighbour.Entry{LinkIndex: uplink.Attrs().Index, Addr: address.Addr()}, e.Key)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// withdraw removes the proxy entry of the endpoint with a key, which may be
+// empty. If another has taken the address since the caller looked, the entry
+// was that one's, and goes back.
+func (s side) withdraw(entry neighbour.Entry, key string) error {
+	if err := entry.Remove(); err != nil {
+		return err
+	}
+	if holder := s.routedTo(entry.Addr); holder == "" || holder == key {
+		return nil
+	}
+	uplink, err := s.LinkByIndex(entry.LinkIndex)
+	if err != nil {
+		return err
+	}
+	return neighbour.Proxy(neighbour.LinkOf(uplink), entry.Addr)
+}
+
+// routedTo returns the key of the endpoint that addr is routed to, or "".
+func (s side) routedTo(addr netip.Addr) string {
+	if r := s.lookup(addr, 0); r.link != nil {
+		if key, ours := keyOf(r.link); ours {
+			return key
+		}
+	}
+	return ""
 }
 
 // lostProxy returns an error that names the first proxy entry that is missing.
