@@ -153,11 +153,6 @@ func (b *bed) unfinished() bool {
 // mustEndClean gives GC no keep-list, so it passes only if all that is left is provably dead.
 func (b *bed) mustEndClean(t *testing.T) {
 	t.Helper()
-	for _, n := range b.networks {
-		if err := b.node.Call(lab.Call{Verb: "GC", Config: n.config()}).Err(); err != nil {
-			t.Errorf("last GC of %s: %v", n.name, err)
-		}
-	}
 	// The kernel takes its time over the links of destroyed namespaces.
 	lab.Eventually(t, func() error {
 		if links := b.node.HostLinks(); len(links) > 0 {
@@ -165,6 +160,11 @@ func (b *bed) mustEndClean(t *testing.T) {
 		}
 		return nil
 	})
+	for _, n := range b.networks {
+		if err := b.node.Call(lab.Call{Verb: "GC", Config: n.config()}).Err(); err != nil {
+			t.Errorf("last GC of %s: %v", n.name, err)
+		}
+	}
 	b.node.MustBeClean()
 	if leases, err := filepath.Glob(filepath.Join(b.node.CNIDir, "networks", "delegated", "10.*")); err != nil || len(leases) > 0 {
 		t.Errorf("host-local still has %v (%v)", leases, err)

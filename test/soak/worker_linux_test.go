@@ -154,15 +154,19 @@ func (w *worker) forget(p *pod) {
 // tearDown calls DEL until one runs to its end, or loses the namespace first.
 func (w *worker) tearDown(p *pod) {
 	defer p.Destroy()
-	for {
+	for destroyed := false; ; {
 		if w.chance(15) {
 			w.count("namespaces lost with no DEL")
 			return
 		}
 		if w.chance(10) {
 			p.Destroy()
+			destroyed = true
 		}
 		if _, killed := w.succeed(lab.Call{Verb: "DEL", Config: p.network.config(), Container: p.Container}, w.chance(20)); !killed {
+			if !destroyed {
+				w.mustBeDetached(p, "DEL")
+			}
 			return
 		}
 	}
@@ -186,11 +190,14 @@ func (w *worker) collectByList(n *network) {
 		w.t.Fatal(err)
 	}
 	w.succeed(lab.Call{Verb: "GC", Config: n.config(`"cni.dev/valid-attachments": ` + string(list))}, false)
-	if p == nil {
-		return
+	if p != nil {
+		w.mustBeDetached(p, "GC")
 	}
+}
+
+func (w *worker) mustBeDetached(p *pod, verb string) {
 	if _, err := p.Netlink().LinkByName(p.IfName); err == nil {
-		w.t.Fatalf("GC kept %s, which was not on its list", p.Name)
+		w.t.Fatalf("%s left %s in %s", verb, p.IfName, p.Name)
 	}
 }
 
