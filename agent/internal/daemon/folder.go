@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+	"go.uber.org/zap"
 
 	"github.com/berth-cni/berth/agent/internal/watch"
 	"github.com/berth-cni/berth/platform"
@@ -66,7 +67,8 @@ func (d *Daemon) deliverChanges(ctx context.Context, watcher *fsnotify.Watcher) 
 			if err := d.addFolder(watcher); err != nil {
 				return err
 			}
-		case <-watcher.Errors: // events were dropped
+		case err := <-watcher.Errors:
+			d.Log.Debug("changes in the store's folder were missed", zap.Error(err))
 		}
 		for _, signals := range d.watchers {
 			raise(signals)

@@ -106,7 +106,7 @@ func (m *member) stand(link string, addrs ...netip.Addr) {
 	})
 }
 
-func (m *member) mac() string { return m.Node.Link(lab.Uplink).Attrs().HardwareAddr.String() }
+func (m *member) mac() string { return m.Link(lab.Uplink).Attrs().HardwareAddr.String() }
 
 // resolve has the client ask afresh who has addr, and returns "" if nobody says.
 func (b *bed) resolve(addr netip.Addr) string {
@@ -147,7 +147,7 @@ func (b *bed) awaitSilence(addr netip.Addr) {
 var disturbances = map[string]func(*member){
 	"stop":       func(m *member) { _ = m.process.Signal(syscall.SIGTERM) },
 	"kill":       func(m *member) { _ = m.process.Kill() },
-	"link down":  func(m *member) { m.Node.MustRun("ip", "link", "set", lab.Uplink, "down") },
+	"link down":  func(m *member) { m.MustRun("ip", "link", "set", lab.Uplink, "down") },
 	"ineligible": func(m *member) { m.stand(anyLink) },
 }
 
@@ -183,7 +183,7 @@ func TestABetterNodeTakesItsAddressBackAfterAFlap(t *testing.T) {
 	best.awaitAnswering(vip)
 	disturbances["link down"](best)
 	other.awaitAnnounced(vip)
-	best.Node.MustRun("ip", "link", "set", lab.Uplink, "up")
+	best.MustRun("ip", "link", "set", lab.Uplink, "up")
 	best.awaitAnnounced(vip)
 	best.awaitAnswering(vip)
 }
@@ -219,7 +219,7 @@ func TestAnIPv6AddressKeepsItsGroupAndIsDefended(t *testing.T) {
 	m.awaitAnswering(twin)
 	m.stand(anyLink, vip6)
 	m.awaitSilence(twin)
-	if groups := m.Node.MustRun("ip", "-6", "maddress", "show", lab.Uplink); !strings.Contains(groups, "ff02::1:ff00:10\n") {
+	if groups := m.MustRun("ip", "-6", "maddress", "show", lab.Uplink); !strings.Contains(groups, "ff02::1:ff00:10\n") {
 		t.Errorf("the groups are:\n%s", groups)
 	}
 

@@ -67,7 +67,7 @@ func (r *repairer) run(ctx context.Context) error {
 		start := time.Now()
 		err := r.pass(ctx)
 		if ctx.Err() != nil {
-			return nil
+			return ctx.Err()
 		}
 		r.last.Store(&err)
 		next, result := repairEvery, "ok"
