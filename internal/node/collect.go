@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -69,15 +70,26 @@ func (n *Node) reclaim(ctx context.Context, entries []Entry, patience time.Time)
 		return nil, suspects, err
 	}
 	defer lock.Release()
-	removed, err = removeEach(suspects, func(entry Entry) (bool, error) {
-		if !entry.Endpoint.Remnant && len(entry.Lease.Addresses) > 0 && len(n.entry(ctx, entry.Endpoint.Key).Lease.Addresses) == 0 {
-			return false, nil
-		}
-		return n.ifDead(ctx, entry.Endpoint, time.Time{}, func() error { return n.Remove(ctx, entry.Endpoint, nil) })
+	var mu sync.Mutex
+	_, err = removeEach(suspects, func(entry Entry) (bool, error) {
+		return n.ifDead(ctx, entry.Endpoint, time.Time{}, func() error {
+			// Only under the endpoint's lock is it sure that no DEL got there first.
+			leased := len(entry.Lease.Addresses) > 0
+			entry.Lease = n.entry(ctx, entry.Endpoint.Key).Lease
+			if leased && len(entry.Lease.Addresses) == 0 && !entry.Endpoint.Remnant {
+				return nil
+			}
+			if err := n.Remove(ctx, entry.Endpoint, nil); err != nil {
+				return err
+			}
+			n.log.Info("reclaimed a dead endpoint", zap.Stringer("owner", entry.Endpoint.Owner), zap.Stringers("addresses", entry.Lease.Addrs()))
+			mu.Lock()
+			defer mu.Unlock()
+			removed = append(removed, entry)
+			return nil
+		})
 	})
-	for _, entry := range removed {
-		n.log.Info("reclaimed a dead endpoint", zap.Stringer("owner", entry.Endpoint.Owner), zap.Stringers("addresses", entry.Lease.Addrs()))
-	}
+	slices.SortFunc(removed, oldestFirst)
 	return removed, suspects, errors.Join(append(errs, err, n.countReclaimed(ctx, removed))...)
 }
 

@@ -81,9 +81,11 @@ func (n *Node) survey(ctx context.Context, kernel bool) ([]Entry, error) {
 	if err == nil {
 		err = n.addRecords(entries)
 	}
-	return slices.SortedFunc(maps.Values(entries), func(a, b Entry) int {
-		return cmp.Or(a.Lease.Created.Compare(b.Lease.Created), cmp.Compare(a.Endpoint.Key, b.Endpoint.Key))
-	}), err
+	return slices.SortedFunc(maps.Values(entries), oldestFirst), err
+}
+
+func oldestFirst(a, b Entry) int {
+	return cmp.Or(a.Lease.Created.Compare(b.Lease.Created), cmp.Compare(a.Endpoint.Key, b.Endpoint.Key))
 }
 
 func (n *Node) addRecords(entries map[string]Entry) error {

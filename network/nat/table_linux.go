@@ -33,7 +33,13 @@ func (t *Table) Install(e network.Endpoint) error {
 		if err := t.refuseTaken(e, p); err != nil {
 			return err
 		}
-		if err = t.apply(p); errors.Is(err, unix.EEXIST) || errors.Is(err, unix.EBUSY) || isAbsent(err) {
+		if err = t.apply(p); errors.Is(err, unix.EEXIST) || errors.Is(err, unix.EBUSY) {
+			// A Restore may have put back what an earlier endpoint of this name had.
+			if err := t.Remove(network.Endpoint{Key: e.Key}); err != nil {
+				return err
+			}
+			continue
+		} else if isAbsent(err) {
 			continue
 		} else if err != nil {
 			return err

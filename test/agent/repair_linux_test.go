@@ -1,12 +1,14 @@
 package agent
 
 import (
+	"errors"
 	"net/netip"
 	"os/exec"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
 
 	"github.com/berth-cni/berth/test/lab"
@@ -141,8 +143,40 @@ func TestRepairsDoNotDisturbCallsInFlight(t *testing.T) {
 	h.awaitSound(resident)
 	h.network.MustDel(resident)
 	h.awaitClean()
-	h.awaitMetric("berth_reclaimed_leases_total", 0)
+	if n, err := h.metric("berth_reclaimed_leases_total"); n != 0 || err != nil {
+		t.Errorf("%v leases were reclaimed, though each had its DEL; %v", n, err)
+	}
 	if log := h.agent.Output(); strings.Contains(log, `"level":"warn"`) {
 		t.Errorf("the agent complained:\n%s", log)
 	}
+}
+
+// A repair that overlaps a DEL can put that container's elements back.
+func TestARestartedContainerOverridesItsFormerElements(t *testing.T) {
+	h := newHost(t, overlayPool)
+	c := lab.NewContainer(t).WithPorts(lab.Port{HostPort: 8080, ContainerPort: 80, Protocol: "tcp"})
+	h.network.MustAdd(c)
+	former := map[*nftables.Set][]nftables.SetElement{}
+	h.Nftables(func(conn *nftables.Conn) error {
+		sets, err := conn.GetSets(&nftables.Table{Family: nftables.TableFamilyINet, Name: "berth"})
+		for _, set := range sets {
+			if strings.HasPrefix(set.Name, "ports") && err == nil {
+				former[set], err = conn.GetSetElements(set)
+			}
+		}
+		return err
+	})
+	if len(former) == 0 {
+		t.Fatal("there is no map of host ports")
+	}
+	h.network.MustDel(c)
+	h.Nftables(func(conn *nftables.Conn) (err error) {
+		for set, elements := range former {
+			err = errors.Join(err, conn.SetAddElements(set, elements))
+		}
+		return err
+	})
+	h.network.MustAdd(c)
+	c.Serve(80)
+	h.lan.Gateway.MustAsk("tcp", lab.LANAddrs(2)[0], 8080)
 }
