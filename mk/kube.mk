@@ -3,7 +3,7 @@ DIST ?= dist
 ARCH ?= $(shell go env GOARCH)
 IMAGE ?= localhost/berth:$(VERSION)
 
-.PHONY: generate image manifest
+.PHONY: generate image manifest bench-kube
 
 generate: ## Rewrite the deep-copy code and deploy/crds.yaml from agent/api
 	$(CONTROLLER_GEN) object paths=./agent/api/...
@@ -18,3 +18,9 @@ image: manifest ## Build the agent's image, named $(IMAGE), without a container 
 manifest: ## Join deploy/ into one file that runs $(IMAGE)
 	mkdir -p $(DIST)
 	for file in access crds daemonset; do echo ---; sed '1{/^---$$/d;}; s|localhost/berth:devel|$(IMAGE)|' deploy/$$file.yaml; done >$(DIST)/berth.yaml
+
+bench: bench-kube
+
+bench-kube: ## Measure 200 agents' claims against a real API server, and an idle agent
+	test/install.sh base kubernetes
+	go test -tags e2e -run '^$$' -bench '^Benchmark(Claims|Idle)$$' -benchtime 1x -p 1 -timeout 20m ./agent/internal/blocks ./test/e2e/kube

@@ -19,7 +19,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/berth-cni/berth/agent/api/v1alpha1"
 	"github.com/berth-cni/berth/test/lab"
@@ -56,6 +58,7 @@ type API struct {
 // StartAPI starts etcd and the API server on a new LAN.
 func StartAPI(t testing.TB) *API {
 	t.Helper()
+	log.SetLogger(klog.Logger{}) // Discards; with none, the library prints a stack.
 	lan := lab.NewLAN(t)
 	a := &API{LAN: lan, Host: lan.Host(apiHost), dir: t.TempDir()}
 	a.writeCredentials(t)

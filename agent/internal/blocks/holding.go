@@ -44,7 +44,7 @@ const (
 )
 
 // survey sorts the node's blocks into holdings and stocks.
-func (p *pass) survey() {
+func (p *pass) survey(ctx context.Context) {
 	supplied := map[types.UID]bool{}
 	for _, held := range p.state.Held {
 		supplied[types.UID(held.Ref)] = true
@@ -62,7 +62,7 @@ func (p *pass) survey() {
 				emptySince[b.UID] = p.now()
 			}
 		}
-		h.fate, versions[b.UID] = p.fateOf(h), b.ResourceVersion
+		h.fate, versions[b.UID] = p.fateOf(ctx, h), b.ResourceVersion
 		if h.fate == keep && !b.Spec.Fixed {
 			p.stock(h.pool, b.CIDR.Addr().Is4()).add(h)
 		}
@@ -114,7 +114,7 @@ func (h *holding) spare(leased []netip.Addr, most int) (free []netip.Addr) {
 	return free
 }
 
-func (p *pass) fateOf(h *holding) fate {
+func (p *pass) fateOf(ctx context.Context, h *holding) fate {
 	departed := p.departed[h.UID] == h.ResourceVersion
 	switch {
 	case p.self == nil || h.Status.OrphanedAt != nil:
@@ -123,7 +123,7 @@ func (p *pass) fateOf(h *holding) fate {
 		return giveBack
 	case h.Spec.Tunnel && p.needsTunnel(h):
 		return tunnel
-	case h.Spec.WantedBy != "" && h.Spec.WantedBy != p.node && !p.awaitedHere(h):
+	case h.Spec.WantedBy != "" && h.Spec.WantedBy != p.node && p.alive(ctx, h.Spec.WantedBy) && !p.awaitedHere(h):
 		return handOver
 	case departed || h.Spec.Tunnel || h.pool == nil:
 		return giveBack

@@ -83,7 +83,7 @@ func (p *pass) give(ctx context.Context) error {
 	return nil
 }
 
-// alive keeps gifts from a node that died while it waited, and would keep them.
+// alive keeps addresses from going to a node that died while it waited, and would keep them.
 func (p *pass) alive(ctx context.Context, name string) bool {
 	node, _ := p.lookUp(ctx, name)
 	return node != nil && !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {

@@ -100,7 +100,7 @@ func (p *pass) run(ctx context.Context) (err error) {
 	if err := p.read(ctx); err != nil {
 		return err
 	}
-	p.survey()
+	p.survey(ctx)
 	p.admitAsks()
 	var unreachable error
 	if current && p.self != nil {

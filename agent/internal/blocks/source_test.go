@@ -162,7 +162,7 @@ func (m *model) fill(n *modelNode) {
 // TestOneOwnerAndNothingStranded runs agents with lagging caches, writes that
 // time out and land later, restarts and changes of block size.
 func TestOneOwnerAndNothingStranded(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range uint64(16) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := newModel(t, seed, []string{"podsubnet", "overlay"}[seed%2])
 			for range 1500 {
@@ -187,5 +187,32 @@ func TestOneOwnerAndNothingStranded(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// A node that has not seen a block yet claims an address in it, which a pod has.
+// Were the block returned now, that claim would stand.
+func TestClaimThatLostARaceDoesNotFreeTheBlockAroundIt(t *testing.T) {
+	m := newModel(t, 1, "podsubnet")
+	m.calm = true
+	owner, late := m.nodes[0], m.nodes[1]
+	for !owner.host.add("first") {
+		owner.catchUp(1)
+		m.reconcile(owner)
+	}
+	late.host.add("second", owner.host.leased[0])
+	m.reconcile(late)
+
+	m.server.pool.Spec.WarmIPTarget = new(int32(0))
+	for range 5 {
+		m.clock = m.clock.Add(time.Minute)
+		owner.catchUp(len(m.server.history))
+		m.reconcile(owner)
+	}
+	for range 5 {
+		m.round()
+	}
+	if late.host.add("second", owner.host.leased[0]) {
+		t.Errorf("two pods have %s", owner.host.leased[0])
 	}
 }

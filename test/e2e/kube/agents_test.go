@@ -44,23 +44,30 @@ var (
 	lastMember = 50
 )
 
-// join starts n members. Their blocks go when the test ends.
-func join(t *testing.T, api *kube.API, n int) (members []*member) {
+// join starts n members. Their blocks go when the test ends; a benchmark has the API server to itself.
+func join(t testing.TB, api *kube.API, n int) (members []*member) {
 	t.Helper()
-	t.Cleanup(func() { api.Kubectl(t, "delete", "addressblocks", "--all", "--wait=false") })
+	if _, alone := t.(*testing.B); !alone {
+		t.Cleanup(func() { must(t, api.Client.DeleteAllOf(context.Background(), &v1alpha1.AddressBlock{})) })
+	}
 	for range n {
 		lastMember++
-		m := &member{Node: api.LAN.Node(lastMember), name: fmt.Sprint("member", lastMember), addrs: lab.LANAddrs(lastMember), api: api}
-		m.SetSysctl("net/ipv4/conf/all/rp_filter", "1")
-		m.network = m.Network(suppliedConflist)
-		api.AddNode(t, m.name, m.addrs...)
-		m.start(t)
-		members = append(members, m)
+		members = append(members, enlist(t, api, api.LAN.Node(lastMember), lab.LANAddrs(lastMember)...))
 	}
 	return members
 }
 
-func (m *member) start(t *testing.T) {
+// enlist makes a member of a node, after join. addrs are its Node's InternalIPs.
+func enlist(t testing.TB, api *kube.API, node *lab.Node, addrs ...netip.Addr) *member {
+	t.Helper()
+	m := &member{Node: node, name: node.Name, addrs: addrs, network: node.Network(suppliedConflist), api: api}
+	m.SetSysctl("net/ipv4/conf/all/rp_filter", "1")
+	api.AddNode(t, m.name, addrs...)
+	m.start(t)
+	return m
+}
+
+func (m *member) start(t testing.TB) {
 	t.Helper()
 	conflist := filepath.Join(t.TempDir(), "pods.conflist")
 	must(t, os.WriteFile(conflist, []byte(suppliedConflist), 0o600))
@@ -71,7 +78,7 @@ func (m *member) start(t *testing.T) {
 	t.Cleanup(func() { agent.Stop(os.Interrupt) })
 }
 
-func pod(t *testing.T, name string, annotations ...string) *lab.Container {
+func pod(t testing.TB, name string, annotations ...string) *lab.Container {
 	t.Helper()
 	values := map[string]string{}
 	for pair := range slices.Chunk(annotations, 2) {
@@ -82,7 +89,7 @@ func pod(t *testing.T, name string, annotations ...string) *lab.Container {
 }
 
 // run adds a container, trying again as a kubelet would.
-func (m *member) run(t *testing.T, annotations ...string) *guest {
+func (m *member) run(t testing.TB, annotations ...string) *guest {
 	t.Helper()
 	g := &guest{Container: pod(t, "guest", annotations...)}
 	lab.Eventually(t, func() error {
@@ -97,7 +104,7 @@ func (m *member) run(t *testing.T, annotations ...string) *guest {
 }
 
 // refuses checks that an ADD fails, and that the pod has an event with the reason.
-func (m *member) refuses(t *testing.T, name, reason string, annotations ...string) {
+func (m *member) refuses(t testing.TB, name, reason string, annotations ...string) {
 	t.Helper()
 	result, err := m.network.Add(pod(t, name, annotations...))
 	if _, refused := errors.AsType[*types.Error](err); !refused {
@@ -107,7 +114,7 @@ func (m *member) refuses(t *testing.T, name, reason string, annotations ...strin
 }
 
 // awaitBlocks waits until the CIDRs of a node's blocks pass a check.
-func awaitBlocks(t *testing.T, api *kube.API, node string, ok func([]netip.Prefix) bool) (cidrs []netip.Prefix) {
+func awaitBlocks(t testing.TB, api *kube.API, node string, ok func([]netip.Prefix) bool) (cidrs []netip.Prefix) {
 	t.Helper()
 	lab.Eventually(t, func() error {
 		var blocks v1alpha1.AddressBlockList
@@ -129,7 +136,7 @@ func exactly(n int) func([]netip.Prefix) bool {
 }
 
 // awaitRow waits until kubectl's line for a pool starts with the given columns.
-func awaitRow(t *testing.T, api *kube.API, pool, columns string) {
+func awaitRow(t testing.TB, api *kube.API, pool, columns string) {
 	t.Helper()
 	lab.Eventually(t, func() error {
 		row := strings.Join(strings.Fields(api.Kubectl(t, "get", "addresspool", pool, "--no-headers")), " ")
@@ -157,7 +164,7 @@ func talks(t testing.TB, from *lab.Namespace, sources []netip.Addr, to *lab.Name
 	}
 }
 
-func remove(t *testing.T, api *kube.API, object client.Object, name string) {
+func remove(t testing.TB, api *kube.API, object client.Object, name string) {
 	t.Helper()
 	object.SetName(name)
 	must(t, api.Client.Delete(context.Background(), object))

@@ -20,8 +20,8 @@ import (
 const (
 	lanAddresses = `addresses: [192.0.2.200-192.0.2.250, "2001:db8:a::1000-2001:db8:a::10ff"], mode: nodesubnet, blockSize: 8`
 
-	clusterIPService = `{apiVersion: v1, kind: Service, metadata: {name: %s, namespace: default},
-  spec: {selector: {app: %[1]s}, ipFamilyPolicy: RequireDualStack, ports: [{port: 80}]}}`
+	podService = `{apiVersion: v1, kind: Service, metadata: {name: %s, namespace: default},
+  spec: {type: NodePort, selector: {app: %[1]s}, ipFamilyPolicy: RequireDualStack, ports: [{port: 80}]}}`
 )
 
 func testModes(t *testing.T, c *kube.Cluster) {
@@ -33,7 +33,7 @@ func testModes(t *testing.T, c *kube.Cluster) {
 	pairs := map[string][2]*kube.Pod{}
 	for mode, spec := range modes {
 		c.Apply(t, poolYAML(mode, spec+", autoAssign: false"))
-		c.Apply(t, fmt.Sprintf(clusterIPService, mode+"-2"))
+		c.Apply(t, fmt.Sprintf(podService, mode+"-2"))
 		pairs[mode] = [2]*kube.Pod{c.NewPod(t, mode+"-1", c.Nodes[0], poolKey, mode), c.NewPod(t, mode+"-2", c.Nodes[1], poolKey, mode)}
 	}
 	c.Outside.Serve(80)
@@ -51,6 +51,11 @@ func testModes(t *testing.T, c *kube.Cluster) {
 			talks(t, one.Namespace, one.Addrs, two.Namespace, lab.Addrs(service.Spec.ClusterIPs...))
 			for _, node := range c.Nodes {
 				talks(t, node.Namespace, nil, two.Namespace, slices.Concat(two.Addrs, lab.Addrs(service.Spec.ClusterIPs...)))
+				for _, addr := range node.Addrs {
+					if reply := c.Outside.MustAsk("tcp", addr, uint16(service.Spec.Ports[0].NodePort)); reply.Server != two.Name {
+						t.Errorf("the node port on %s leads to %s", addr, reply.Server)
+					}
+				}
 			}
 
 			seenAs := one.Addrs

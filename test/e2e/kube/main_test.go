@@ -26,6 +26,7 @@ func TestAPI(t *testing.T) {
 		{"fixed", testFixedAddresses},
 		{"fence", testFence},
 		{"overlay", testOverlay},
+		{"router", testAcrossRouter},
 
 		// Services and BGP.
 		{"bgp-validation", testBGPValidation},

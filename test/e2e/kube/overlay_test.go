@@ -75,3 +75,30 @@ func testOverlay(t *testing.T, api *kube.API) {
 		t.Errorf("%s outlives the last overlay block", tunnelLink)
 	}
 }
+
+// testAcrossRouter has nodes on two subnets that know each other by IPv6 alone.
+func testAcrossRouter(t *testing.T, api *kube.API) {
+	api.Apply(t, poolYAML("private", `addresses: [10.9.0.0/24, "fd09::/112"], mode: overlay`)+
+		poolYAML("routed", `addresses: ["fd0a::/112"], autoAssign: false`))
+	join(t, api, 0)
+	remote := lab.NewNode(t)
+	lab.Cable(api.LAN.Gateway, "remote", remote.Namespace, lab.Uplink)
+	api.LAN.Gateway.AddAddrs("remote", "198.51.100.1/24", "2001:db8:b::1/64")
+	remote.AddAddrs(lab.Uplink, "198.51.100.2/24", "2001:db8:b::2/64")
+	remote.AddRoute("0.0.0.0/0", "198.51.100.1")
+	remote.AddRoute("::/0", "2001:db8:b::1")
+	lastMember++
+	a, b := enlist(t, api, api.LAN.Node(lastMember), lab.LANAddrs(lastMember)[1]), enlist(t, api, remote, netip.MustParseAddr("2001:db8:b::2"))
+
+	routed := b.run(t, poolKey, "routed")
+	here, there := a.run(t), b.run(t)
+	talks(t, here.Namespace, here.addrs, there.Namespace, there.addrs)
+	talks(t, b.Namespace, nil, here.Namespace, here.addrs)
+	if mtu := here.Link("eth0").Attrs().MTU; mtu != 1430 {
+		t.Errorf("the pod's MTU is %d, want 1430", mtu)
+	}
+	here.MustRun("ping", "-c1", "-w30", "-Mdo", "-s1382", there.addrs[1].String())
+	if way := a.MustRun("ip", "route", "get", "fibmatch", routed.addrs[0].String()); !strings.HasPrefix(way, "default") {
+		t.Errorf("a podsubnet block beyond the router has the route %s", way)
+	}
+}

@@ -3,6 +3,7 @@
 package kube_test
 
 import (
+	"errors"
 	"net/netip"
 	"os"
 	"slices"
@@ -133,6 +134,19 @@ func testFence(t *testing.T, api *kube.API) {
 
 	// A block that is deleted under a pod is claimed again.
 	api.Kubectl(t, "delete", "addressblocks", "--wait=false", "--field-selector", "spec.node="+lost.name)
+	awaitBlocks(t, api, lost.name, func(cidrs []netip.Prefix) bool { return slices.Contains(cidrs, block) })
+
+	// A node allocates nothing while its Node is deleted, and has its blocks again once that is back.
+	remove(t, api, &corev1.Node{}, lost.name)
+	lab.Eventually(t, func() error {
+		if !strings.Contains(lost.agent.Output(), "there is no Node") {
+			return errors.New("the agent has not missed its Node")
+		}
+		return nil
+	})
+	lost.refuses(t, "while-deleted", "there is no Node")
+	api.AddNode(t, lost.name, lost.addrs...)
+	lost.network.MustDel(lost.run(t).Container)
 	awaitBlocks(t, api, lost.name, func(cidrs []netip.Prefix) bool { return slices.Contains(cidrs, block) })
 
 	// A silent node keeps what it has, even from a pod that waits.
