@@ -11,6 +11,7 @@ import (
 	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -19,6 +20,8 @@ const (
 	leaseDuration = 15 * time.Second
 	renewDeadline = 10 * time.Second
 	retryPeriod   = 2 * time.Second
+	// releaseTimeout is well within the time that a stopping pod is given.
+	releaseTimeout = 5 * time.Second
 	// linger is how long after the last piece of work a leader keeps its Lease.
 	linger = 20 * time.Second
 )
@@ -109,24 +112,18 @@ func (e *election) run(ctx context.Context) error {
 	}
 }
 
-// campaign stands for one term. The elector's context outlives the duties',
-// because ending it releases the Lease.
+// campaign stands for one term.
 func (e *election) campaign(ctx context.Context) error {
-	standing, withdraw := context.WithCancel(context.WithoutCancel(ctx))
+	standing, withdraw := context.WithCancel(ctx)
 	defer withdraw()
 	e.withdraw = withdraw
-	defer context.AfterFunc(ctx, func() {
-		e.term.Lock()
-		defer e.term.Unlock()
-		withdraw()
-	})()
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: e, Name: leaseName, ReleaseOnCancel: true,
+		Lock: e, Name: leaseName,
 		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(term context.Context) {
 				defer withdraw()
-				e.lead(ctx, term)
+				e.lead(term)
 			},
 			OnStoppedLeading: func() {},
 		},
@@ -135,7 +132,29 @@ func (e *election) campaign(ctx context.Context) error {
 		return fmt.Errorf("set up leader election: %w", err)
 	}
 	elector.Run(standing)
+	if elector.IsLeader() {
+		e.release(context.WithoutCancel(ctx))
+	}
 	return nil
+}
+
+// release frees the Lease once the duties have ended. The elector's own release
+// comes before it ends the term, so a leader that is cut off would work on
+// beside its successor for as long as that request hangs.
+func (e *election) release(ctx context.Context) {
+	e.term.Lock()
+	defer e.term.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
+	defer cancel()
+	// A Lease that cannot be freed runs out.
+	_ = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		record, _, err := e.Interface.Get(ctx)
+		if err != nil || record.HolderIdentity != e.Identity() {
+			return err
+		}
+		record.HolderIdentity = ""
+		return e.Update(ctx, *record)
+	})
 }
 
 // Get lets a candidate withdraw only when the leader has stepped down. One that
@@ -149,14 +168,13 @@ func (e *election) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord,
 	return record, raw, err
 }
 
-func (e *election) lead(agent, term context.Context) {
+func (e *election) lead(term context.Context) {
 	e.term.Lock()
 	defer e.term.Unlock()
 	var running sync.WaitGroup
 	defer running.Wait()
 	term, end := context.WithCancel(term)
 	defer end()
-	defer context.AfterFunc(agent, end)()
 
 	for _, d := range e.duties {
 		running.Go(func() {
