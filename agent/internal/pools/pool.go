@@ -134,30 +134,43 @@ func Judge(objects []v1alpha1.AddressPool) (usable []*Pool, faults map[string]Fa
 		return cmp.Or(standing(a)-standing(b), a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 	faults = map[string]Fault{}
+	var placed []*Pool
 	for _, object := range order {
 		p, err := Parse(object)
 		if err != nil {
 			faults[object.Name] = Fault{reasonInvalid, err.Error()}
-		} else if clash := p.clash(usable); clash != "" {
+		} else if clash := p.clash(placed); clash != "" {
 			faults[object.Name] = Fault{reasonOverlapping, clash}
 		} else {
-			usable = append(usable, p)
+			usable, placed = append(usable, p), append(placed, p)
+			continue
+		}
+		// Blocks guard the pods of a faulty pool. Its Services have nothing else.
+		if hasServices(object) {
+			sound, _ := Read(object)
+			placed = append(placed, &Pool{Pool: sound})
 		}
 	}
 	slices.SortFunc(usable, func(a, b *Pool) int { return cmp.Compare(a.Name, b.Name) })
 	return usable, faults
 }
 
-// standing lets a pool in use win over one that has just been edited, and both
-// over one that was never in use, whatever their age.
+// standing lets a pool in use win over one that has just been edited, both over
+// a faulty one that still has Services, and all over the rest, whatever their age.
 func standing(object *v1alpha1.AddressPool) int {
 	switch {
 	case object.Ready():
 		return 0
 	case meta.IsStatusConditionTrue(object.Status.Conditions, v1alpha1.ConditionReady):
 		return 1
+	case hasServices(object):
+		return 2
 	}
-	return 2
+	return 3
+}
+
+func hasServices(object *v1alpha1.AddressPool) bool {
+	return object.Spec.Use == v1alpha1.UseServices && (object.Status.AssignedIPv4 > 0 || object.Status.AssignedIPv6 > 0)
 }
 
 func (p *Pool) clash(others []*Pool) string {

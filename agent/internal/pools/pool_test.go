@@ -34,3 +34,17 @@ func TestOverlapGoesAgainstTheNewcomer(t *testing.T) {
 		}
 	}
 }
+
+func TestFaultyPoolKeepsItsServicesAddresses(t *testing.T) {
+	objects := []v1alpha1.AddressPool{
+		{ObjectMeta: metav1.ObjectMeta{Name: "pods"}, Spec: v1alpha1.AddressPoolSpec{Addresses: []v1alpha1.AddressRange{"10.0.0.0/16"}}},
+		{
+			ObjectMeta: metav1.ObjectMeta{Name: "services"},
+			Spec:       v1alpha1.AddressPoolSpec{Use: v1alpha1.UseServices, Addresses: []v1alpha1.AddressRange{"10.0.0.0/24", "fd00::9-fd00::1"}},
+			Status:     v1alpha1.AddressPoolStatus{PoolUsage: v1alpha1.PoolUsage{AssignedIPv4: 1}},
+		},
+	}
+	if usable, faults := Judge(objects); len(usable) != 0 || faults["pods"].Reason != reasonOverlapping {
+		t.Errorf("usable %v, faults %v", usable, faults)
+	}
+}

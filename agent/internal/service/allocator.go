@@ -54,13 +54,20 @@ type change struct {
 }
 
 func (a *allocator) sync(ctx context.Context) (time.Duration, error) {
-	pools, err := listPools(ctx, a.client)
-	// With no pool, load balancers are some other controller's business. A pool
-	// that was just edited is about to be judged, which starts another pass.
-	if err != nil || len(pools) == 0 || slices.ContainsFunc(pools, unjudged) {
-		return 0, err
+	var objects v1alpha1.AddressPoolList
+	if err := a.client.List(ctx, &objects); err != nil {
+		return 0, fmt.Errorf("list AddressPools: %w", err)
 	}
-	services, err := a.services.list(ctx)
+	// A pool that was just edited is about to be judged, which starts another pass.
+	pools := newPoolList(objects.Items)
+	if slices.ContainsFunc(pools, unjudged) {
+		return 0, nil
+	}
+	list := a.services.list
+	if len(pools) == 0 {
+		list = a.leftOver
+	}
+	services, err := list(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -69,11 +76,27 @@ func (a *allocator) sync(ctx context.Context) (time.Duration, error) {
 			strings.Compare(x.Namespace, y.Namespace), strings.Compare(x.Name, y.Name))
 	})
 	book := newLedger(pools, services, a.cursors)
+	book.forPods = podPools(objects.Items)
 	if changes := a.decide(book, services); len(changes) > 0 {
 		// Each write starts another pass, and the last of them counts the pools.
 		return 0, a.write(ctx, changes)
 	}
 	return 0, a.count(ctx, book)
+}
+
+// leftOver lists the Services that Berth served before its last pool went. The
+// rest are some other controller's business. With nothing to hand out, the cache will do.
+func (a *allocator) leftOver(ctx context.Context) (services []*corev1.Service, err error) {
+	var cached corev1.ServiceList
+	if err := a.client.List(ctx, &cached, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("list Services: %w", err)
+	}
+	for i := range cached.Items {
+		if svc := &cached.Items[i]; meta.FindStatusCondition(svc.Status.Conditions, conditionAllocated) != nil {
+			services = append(services, svc)
+		}
+	}
+	return services, nil
 }
 
 func unjudged(p *servicePool) bool {

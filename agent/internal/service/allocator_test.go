@@ -1,6 +1,7 @@
 package service
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -11,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth-cni/berth/agent/api/v1alpha1"
@@ -92,6 +95,7 @@ func TestAllocation(t *testing.T) {
 			[]svc{{}, {}, {}}, []string{"[10.0.0.17]", "[10.1.0.1]", "[10.0.0.1]"}},
 		"autoAssign": {[]string{small + ", autoAssign: false"},
 			[]svc{{}, {annotations: "metallb.universe.tf/address-pool: p0"}}, []string{"[] no AddressPool that is open", "[10.0.0.0]"}},
+		"a pool's name in any case": {[]string{small}, []svc{{annotations: "berth.dev/pool: P0"}}, []string{"[10.0.0.0]"}},
 		"namespaces": {[]string{small + ", namespaces: [other]", "addresses: [10.1.0.1]", "addresses: [10.2.0.1], namespaces: [default]"},
 			[]svc{{}, {spec: "loadBalancerIP: 10.0.0.1"}}, []string{"[10.2.0.1]", `[] cannot have 10.0.0.1: pool "p0" does not serve`}},
 		"a request goes before an older Service's luck": {[]string{small},
@@ -184,4 +188,58 @@ func TestNoAddressEverHasTwoOwners(t *testing.T) {
 		}
 	}
 	settle(t, pools, services, last)
+}
+
+// stored is an API server with no lag.
+type stored struct {
+	client.Client
+	pools    []v1alpha1.AddressPool
+	services []corev1.Service
+}
+
+func (s *stored) List(_ context.Context, list client.ObjectList, _ ...client.ListOption) error {
+	switch list := list.(type) {
+	case *v1alpha1.AddressPoolList:
+		list.Items = s.pools
+	case *corev1.ServiceList:
+		list.Items = slices.Clone(s.services)
+	}
+	return nil
+}
+
+func (s *stored) Status() client.SubResourceWriter { return storedStatus{stored: s} }
+
+type storedStatus struct {
+	client.SubResourceWriter
+	stored *stored
+}
+
+func (s storedStatus) Update(_ context.Context, object client.Object, _ ...client.SubResourceUpdateOption) error {
+	all := s.stored.services
+	all[slices.IndexFunc(all, func(svc corev1.Service) bool { return svc.Name == object.GetName() })] = *object.(*corev1.Service)
+	return nil
+}
+
+func TestAfterTheLastPool(t *testing.T) {
+	ours := []*corev1.Service{svc{}.build(t, 0)}
+	settle(t, readyPools(t, "addresses: [10.0.0.1]"), ours, cursors{})
+	api := &stored{services: []corev1.Service{*ours[0], *svc{}.build(t, 1)}}
+	a := &allocator{client: api, events: &record.FakeRecorder{}, services: &snapshot{cache: api, api: api}}
+	expect := func(when, want string) {
+		t.Helper()
+		if _, err := a.sync(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		if got := outcome(&api.services[0]); !strings.HasPrefix(got, want) {
+			t.Errorf("%s: got %s, want %s", when, got, want)
+		}
+		if got := outcome(&api.services[1]); got != "[] unmanaged" {
+			t.Errorf("%s: another controller's Service has %s", when, got)
+		}
+	}
+	expect("deleted", "[10.0.0.1] no AddressPool")
+
+	api.pools = make([]v1alpha1.AddressPool, 1)
+	decode(t, "metadata: {name: pods}, spec: {addresses: [10.0.0.0/24]}", &api.pools[0])
+	expect("its addresses given to pods", "[] no AddressPool")
 }

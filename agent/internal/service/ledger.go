@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth-cni/berth/agent/api/v1alpha1"
+	"github.com/berth-cni/berth/agent/internal/pools"
 	"github.com/berth-cni/berth/ipam/pool"
 )
 
@@ -21,6 +22,8 @@ import (
 // can leave an address with two owners.
 type ledger struct {
 	pools poolList
+	// forPods may have been given addresses that Services still have.
+	forPods []*pools.Pool
 	// holders has the Services at each address, in order of their right to it.
 	holders map[netip.Addr][]*corev1.Service
 	shared  map[string][]netip.Addr // by sharing key
@@ -73,6 +76,9 @@ func (l *ledger) assign(svc *corev1.Service) ([]netip.Addr, error) {
 	if err != nil {
 		return slices.DeleteFunc(ingress(svc), func(addr netip.Addr) bool {
 			p := l.pools.holding(addr)
+			if p == nil && slices.ContainsFunc(l.forPods, func(other *pools.Pool) bool { return other.GivesOut(addr) }) {
+				return true
+			}
 			return l.obstacle(svc, addr) != nil || p != nil && !p.Serves(svc.Namespace)
 		}), err
 	}

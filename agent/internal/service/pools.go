@@ -62,6 +62,12 @@ func newPoolList(objects []v1alpha1.AddressPool) poolList {
 	return all
 }
 
+// podPools returns the pools that nodes claim blocks of.
+func podPools(objects []v1alpha1.AddressPool) []*pools.Pool {
+	usable, _ := pools.Judge(objects)
+	return slices.DeleteFunc(usable, func(p *pools.Pool) bool { return !p.ForPods() })
+}
+
 func falseFirst(a, b bool) int {
 	switch {
 	case a == b:

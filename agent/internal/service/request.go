@@ -40,7 +40,8 @@ type request struct {
 
 func parseRequest(svc *corev1.Service) (request, error) {
 	req := request{addresses: map[corev1.IPFamily]netip.Addr{}}
-	_, req.pool = annotation(svc, poolAnnotation)
+	_, pool := annotation(svc, poolAnnotation)
+	req.pool = strings.ToLower(pool) // as every resource's name is
 	if source, list := annotation(svc, addressesAnnotation); list != "" {
 		if err := req.add(svc, list); err != nil {
 			return req, fmt.Errorf("annotation %s: %w", source, err)
