@@ -34,6 +34,8 @@ type node struct {
 	trigger  cluster.Trigger
 	config   bgpconf.Config
 	problems complaints
+	// pools are those of the last pass.
+	pools []bgpconf.Pool
 	// announced holds the peers that each Service last had an event for.
 	announced map[announcement]string
 }
@@ -112,10 +114,11 @@ func rulesOut(peer v1alpha1.BGPPeer, node *corev1.Node) bool {
 
 // origins returns what the node can take traffic for, and all Service addresses.
 func (n *node) origins(ctx context.Context, self *corev1.Node, pools *[]bgpconf.Pool) ([]bgpconf.Origin, []service.Address, error) {
-	origins, err := ownBlocks(ctx, n.cluster.GetClient(), self.Name, pools)
+	origins, err := ownBlocks(ctx, n.cluster.GetClient(), self.Name, pools, n.pools)
 	if err != nil {
 		return nil, nil, err
 	}
+	n.pools = *pools
 	addresses, err := n.view.Addresses(ctx)
 	for _, address := range addresses {
 		if address.ServedBy(self) {

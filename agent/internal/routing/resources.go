@@ -2,11 +2,13 @@ package routing
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"time"
 
+	"go4.org/netipx"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -52,16 +54,18 @@ func readResources(ctx context.Context, cache client.Reader, own ownPools) (bgpc
 	return r, nil
 }
 
-// ownBlocks returns a node's pod blocks. As a block outlives its pool while it
-// has pods, it adds what is missing to known.
-func ownBlocks(ctx context.Context, cache client.Reader, node string, known *[]bgpconf.Pool) ([]bgpconf.Origin, error) {
-	var blocks v1alpha1.AddressBlockList
-	if err := cache.List(ctx, &blocks, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("list AddressBlocks: %w", err)
+// ownBlocks returns a node's pod blocks. A block outlives its pool while it has
+// pods, so what is missing is added to known: as it was in former, if it is there.
+func ownBlocks(ctx context.Context, cache client.Reader, node string, known *[]bgpconf.Pool, former []bgpconf.Pool) ([]bgpconf.Origin, error) {
+	var blockList v1alpha1.AddressBlockList
+	var poolList v1alpha1.AddressPoolList
+	if err := errors.Join(cache.List(ctx, &blockList, client.UnsafeDisableDeepCopy), cache.List(ctx, &poolList, client.UnsafeDisableDeepCopy)); err != nil {
+		return nil, fmt.Errorf("list AddressBlocks and their pools: %w", err)
 	}
+	usable, _ := pools.Judge(poolList.Items)
 	var origins []bgpconf.Origin
-	for i := range blocks.Items {
-		spec := blocks.Items[i].Spec
+	for i := range blockList.Items {
+		spec := blockList.Items[i].Spec
 		if spec.Node != node {
 			continue
 		}
@@ -70,7 +74,18 @@ func ownBlocks(ctx context.Context, cache client.Reader, node string, known *[]b
 			continue // the API server admits none
 		}
 		origins = append(origins, bgpconf.Origin{Prefix: prefix, Pool: spec.Pool})
-		if !slices.ContainsFunc(*known, func(p bgpconf.Pool) bool { return p.Name == spec.Pool }) {
+		// A pool that has taken the addresses over gives them to new pods, too.
+		for _, heir := range usable {
+			if heir.Name != spec.Pool && heir.ForPods() && string(heir.Mode) == spec.Mode && heir.Overlaps(netipx.RangeOfPrefix(prefix)) {
+				origins = append(origins, bgpconf.Origin{Prefix: prefix, Pool: heir.Name})
+			}
+		}
+		named := func(p bgpconf.Pool) bool { return p.Name == spec.Pool }
+		switch at := slices.IndexFunc(former, named); {
+		case slices.ContainsFunc(*known, named):
+		case at >= 0:
+			*known = append(*known, former[at])
+		default:
 			mode, _ := conflist.ParseMode(spec.Mode)
 			*known = append(*known, selectable(conflist.Pool{Name: spec.Pool}, nil, mode))
 		}
@@ -90,9 +105,12 @@ type secret struct {
 	password peering.Password
 	err      error
 	expires  time.Time
+	// pause is how long a failure stands.
+	pause time.Duration
 }
 
 // retrySecret is short because a Secret is often applied just after its peer.
+// It doubles up to resync, for every node asks.
 const retrySecret = 2 * time.Second
 
 func (s *secrets) get(ctx context.Context, name string) (peering.Password, error) {
@@ -104,7 +122,8 @@ func (s *secrets) get(ctx context.Context, name string) (peering.Password, error
 		err := s.api.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, &object)
 		entry = secret{password: peering.Password(object.Data[bgpconf.PasswordKey]), expires: time.Now().Add(resync)}
 		if err != nil {
-			entry = secret{err: fmt.Errorf("read Secret %s/%s: %w", s.namespace, name, err), expires: time.Now().Add(retrySecret)}
+			pause := min(max(2*s.known[name].pause, retrySecret), resync)
+			entry = secret{err: fmt.Errorf("read Secret %s/%s: %w", s.namespace, name, err), expires: time.Now().Add(pause), pause: pause}
 		}
 		s.known[name] = entry
 	}
