@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -103,7 +104,7 @@ func refuseUnservable(node ranges.Node, state ranges.State) {
 		switch {
 		case len(ask.Addresses) > 0:
 			node.Refuse(ask, fmt.Errorf("%s is not among this node's VPC addresses, and EC2 chooses those: ask for none", ask.Addresses[0]))
-		case ask.Pool != "" && ask.Pool != poolName:
+		case ask.Pool != "" && !strings.EqualFold(ask.Pool, poolName):
 			node.Refuse(ask, fmt.Errorf("there is no pool %q: an EC2 node has only the pool %q", ask.Pool, poolName))
 		}
 	}
