@@ -22,8 +22,9 @@ import (
 const (
 	// passTimeout keeps a silent API server from stalling the loop.
 	passTimeout = 15 * time.Second
-	// afterLostRace gives the cache time to show the winner.
-	afterLostRace = 50 * time.Millisecond
+	// afterLostRace gives the cache time to show the winner. It doubles while the
+	// cache stands still, as every node's does after the API server has restarted.
+	afterLostRace, longestAfterLostRace = 50 * time.Millisecond, 2 * time.Second
 )
 
 // A source is the ranges.Source of a node in a cluster.
@@ -44,6 +45,8 @@ type source struct {
 	unseen unseen
 
 	view *View
+	// racePause followed the last race that was lost with this view.
+	racePause time.Duration
 	// emptySince has the node's blocks that no pod uses.
 	emptySince map[types.UID]time.Time
 	// departed has the version at which a block was given up. The write may land
@@ -89,7 +92,8 @@ func (s *source) Reconcile(ctx context.Context, host ranges.Node) (time.Duration
 	p := &pass{source: s, host: host}
 	err := p.run(ctx)
 	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
-		return wait.Jitter(afterLostRace, 1), nil
+		s.racePause = min(max(2*s.racePause, afterLostRace), longestAfterLostRace)
+		return wait.Jitter(s.racePause, 1), nil
 	}
 	return p.again, err
 }
@@ -130,6 +134,7 @@ func (p *pass) run(ctx context.Context) (err error) {
 
 func (p *pass) read(ctx context.Context) (err error) {
 	if p.stale.Swap(false) || p.view == nil {
+		p.racePause = 0
 		if p.view, err = Read(ctx, p.cache); err != nil {
 			p.view = nil
 			return err

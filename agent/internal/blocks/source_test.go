@@ -216,3 +216,22 @@ func TestClaimThatLostARaceDoesNotFreeTheBlockAroundIt(t *testing.T) {
 		t.Errorf("two pods have %s", owner.host.leased[0])
 	}
 }
+
+func TestWriteThatAStaleCacheDoomsIsRepeatedLessAndLess(t *testing.T) {
+	m := newModel(t, 1, "podsubnet")
+	m.calm = true
+	m.server.pool.Spec.Addresses = []v1alpha1.AddressRange{"10.0.0.0-10.0.0.3"}
+	m.reconcile(m.nodes[0])
+
+	blind, passes := m.nodes[1], 0
+	for waited := time.Duration(0); waited < time.Minute; passes++ {
+		again, err := blind.Reconcile(t.Context(), blind.host)
+		if err != nil || again == 0 {
+			t.Fatalf("got %s, %v after a lost race", again, err)
+		}
+		waited += again
+	}
+	if passes > 40 {
+		t.Errorf("%d writes in a minute", passes)
+	}
+}
