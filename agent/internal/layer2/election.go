@@ -136,6 +136,13 @@ func (e *election) step(now time.Time) outcome {
 	out := e.pending
 	e.pending = outcome{}
 	out.next = e.nextBeat
+	// A rival has to hear the claim with the announcement. If this node went
+	// before its next beat, the rival would see no reason to announce again.
+	for _, addr := range out.contested {
+		if c := e.candidates[addr]; c != nil && c.owned && !beat {
+			out.claims = append(out.claims, addr)
+		}
+	}
 	for addr, c := range e.candidates {
 		if c.owned {
 			if beat {

@@ -137,6 +137,21 @@ func TestAfterAPartitionTheOwnerHasTheLastWord(t *testing.T) {
 	l.expect(t, "node-c")
 }
 
+func TestAnOwnerThatGoesJustAfterAPartitionIsSucceeded(t *testing.T) {
+	for offset := time.Duration(0); offset < heartbeat; offset += 50 * time.Millisecond {
+		l := newLAN("node-b", "node-c")
+		l.cut["node-c"] = true
+		l.run(5*time.Second + offset)
+		l.cut["node-c"] = false
+		for l.announced[vip] != "node-c" {
+			l.run(10 * time.Millisecond)
+		}
+		delete(l.nodes, "node-c")
+		l.run(2500 * time.Millisecond)
+		l.expect(t, "node-b")
+	}
+}
+
 func TestABetterNodeThatDoesNotKnowTheAddressIsNotWaitedFor(t *testing.T) {
 	l := newLAN()
 	l.start("node-c", vip.Next())
