@@ -44,7 +44,7 @@ type Object struct {
 	Data       map[string]string `json:"data"`
 	StringData map[string]string `json:"stringData"`
 	// Rest holds the other top-level keys.
-	Rest Fields `json:",remain"`
+	Rest Fields `json:",remain"` //nolint:staticcheck // The option is mapstructure's, which reads these tags.
 }
 
 // String gives the kind and name.
