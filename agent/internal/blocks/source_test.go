@@ -200,6 +200,7 @@ func TestClaimThatLostARaceDoesNotFreeTheBlockAroundIt(t *testing.T) {
 		owner.catchUp(1)
 		m.reconcile(owner)
 	}
+	m.reconcile(owner)
 	late.host.add("second", owner.host.leased[0])
 	m.reconcile(late)
 
