@@ -139,9 +139,12 @@ func TestAfterAPartitionTheOwnerHasTheLastWord(t *testing.T) {
 
 func TestAnOwnerThatGoesJustAfterAPartitionIsSucceeded(t *testing.T) {
 	for offset := time.Duration(0); offset < heartbeat; offset += 50 * time.Millisecond {
-		l := newLAN("node-b", "node-c")
+		l := newLAN("node-b")
+		l.run(heartbeat / 2) // so that the two do not beat together
+		l.start("node-c", vip)
 		l.cut["node-c"] = true
 		l.run(5*time.Second + offset)
+		l.announced[vip] = "node-b" // on the LAN that node-c was cut off from
 		l.cut["node-c"] = false
 		for l.announced[vip] != "node-c" {
 			l.run(10 * time.Millisecond)
