@@ -32,7 +32,7 @@ func withIndex(path string, write bool, work func(*Tx) error) (err error) {
 	var file *os.File
 	defer func() {
 		if cause := recover(); cause != nil {
-			_ = file.Close() // A panic inside Open leaves it open and locked.
+			_ = file.Close() // A panic can leave it open and locked.
 			err = fmt.Errorf("%w: %v", errDamaged, cause)
 		}
 	}()
@@ -50,13 +50,19 @@ func withIndex(path string, write bool, work func(*Tx) error) (err error) {
 	if err != nil {
 		return openError(path, err)
 	}
-	defer db.Close()
 
 	tx := &Tx{}
-	if tx.bolt, err = db.Begin(write); err != nil {
+	// A panic inside Begin or Rollback leaves bbolt's mutexes locked. Close
+	// would then wait for ever, with the store's lock held.
+	defer func() {
+		if tx.bolt != nil {
+			_ = tx.bolt.Rollback()
+			_ = db.Close()
+		}
+	}()
+	if err := tx.begin(db, write); err != nil {
 		return err
 	}
-	defer func() { _ = tx.bolt.Rollback() }()
 	if err := work(tx); err != nil || !write {
 		return err
 	}
@@ -91,9 +97,14 @@ func (tx *Tx) checkpoint() error {
 	if err := tx.bolt.Commit(); err != nil {
 		return err
 	}
-	next, err := db.Begin(true)
-	if err == nil {
-		tx.bolt = next
+	return tx.begin(db, true)
+}
+
+// begin leaves tx.bolt nil if it fails or panics.
+func (tx *Tx) begin(db *bolt.DB, write bool) (err error) {
+	tx.bolt = nil
+	if tx.bolt, err = db.Begin(write); err != nil {
+		_ = db.Close()
 	}
 	return err
 }
