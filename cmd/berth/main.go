@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	_ "github.com/berth-cni/berth/internal/prefault"
 	"github.com/berth-cni/berth/plugin"
 )
 
