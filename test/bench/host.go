@@ -13,8 +13,6 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
-
-	"github.com/berth-cni/berth/test/lab"
 )
 
 // The addresses of every host's uplink.
@@ -53,7 +51,7 @@ func newHost(c contender) (*host, error) {
 	}
 	h := &host{
 		contender: c, netns: netns, network: network,
-		cni: libcni.NewCNIConfigWithCacheDir([]string{lab.BinDir()}, state+".cache", nil),
+		cni: libcni.NewCNIConfigWithCacheDir([]string{pluginDir}, state+".cache", nil),
 	}
 	if c.before != nil {
 		if err := c.before(h, state); err != nil {

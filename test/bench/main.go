@@ -39,7 +39,7 @@ func main() {
 	if o.from != "" {
 		os.Exit(status(run(o, load)))
 	}
-	os.Exit(lab.Enter(func() int { return status(run(o, measure)) }, "berth", "ptp", "bridge", "host-local", "portmap", scriptedAgent))
+	os.Exit(lab.Enter(func() int { return status(run(o, measure)) }, append(plugins, scriptedAgent)...))
 }
 
 func status(err error) int {
@@ -66,6 +66,11 @@ func run(o options, obtain func(options) (report, error)) error {
 
 func measure(o options) (report, error) {
 	chosen, err := choose(o.only)
+	if err != nil {
+		return report{}, err
+	}
+	err = installPlugins()
+	defer os.RemoveAll(pluginDir)
 	if err != nil {
 		return report{}, err
 	}

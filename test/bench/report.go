@@ -91,15 +91,15 @@ func (r result) judged() result {
 
 // print writes a table that is also Markdown.
 func (r report) print(w io.Writer) error {
-	plugins := []string{"berth", "ptp", "bridge", ownPools}
+	columns := []string{"berth", "ptp", "bridge", ownPools}
 	var text strings.Builder
 	row := func(cells ...string) { text.WriteString("| " + strings.Join(cells, "\t| ") + "\t|\n") }
-	header := slices.Concat([]string{"Median (p99)"}, plugins, []string{"Ratio", "Limit", "Met"})
+	header := slices.Concat([]string{"Median (p99)"}, columns, []string{"Ratio", "Limit", "Met"})
 	row(header...)
 	row(slices.Repeat([]string{"---"}, len(header))...)
 	for _, result := range r.Results {
 		cells := []string{fmt.Sprintf("%s (%s)", result.Work, result.Unit)}
-		for _, plugin := range plugins {
+		for _, plugin := range columns {
 			cells = append(cells, result.cell(plugin))
 		}
 		row(append(cells, fmt.Sprintf("%.3f", result.Ratio), fmt.Sprintf("%s %g", result.Limit.Kind, result.Limit.Value),
