@@ -8,14 +8,12 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-cni/berth/conflist"
 	"github.com/berth-cni/berth/network"
-	"github.com/berth-cni/berth/network/nat"
 	"github.com/berth-cni/berth/platform"
 )
 
@@ -27,8 +25,18 @@ func linkSysctl(family, link, name string) platform.Sysctl {
 // none if the kernel lacks IPv6 or its MTU is too small; if it needs IPv6,
 // adding the address says so.
 func setIPv6(link string, settings ...string) error {
+	// Finding a folder under /proc/sys/net takes longer with each namespace on
+	// the host, so it is found once.
+	folder, err := os.OpenRoot(string(platform.NetSysctl("ipv6", "conf", link)))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
 	for setting := range slices.Chunk(settings, 2) {
-		if err := linkSysctl("ipv6", link, setting[0]).Set(setting[1]); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := folder.WriteFile(setting[0], []byte(setting[1]), 0o644); err != nil {
 			return err
 		}
 	}
@@ -85,50 +93,6 @@ func (w *wiring) addGateways() error {
 	for _, gateway := range gateways {
 		if err := w.host.AddrAdd(w.hostLink, gateway); err != nil && !errors.Is(err, unix.EEXIST) {
 			return fmt.Errorf("add gateway %s to %s: %w", gateway.IP, w.HostName, err)
-		}
-	}
-	return nil
-}
-
-// EnableForwarding has the host forward in the families of addrs.
-func EnableForwarding(addrs []netip.Addr) error {
-	if slices.ContainsFunc(addrs, netip.Addr.Is4) {
-		if err := platform.NetSysctl("ipv4", "ip_forward").Ensure("1"); err != nil {
-			return err
-		}
-	}
-	if !slices.ContainsFunc(addrs, netip.Addr.Is6) {
-		return nil
-	}
-	forwarding := linkSysctl("ipv6", "all", "forwarding")
-	if on, err := forwarding.Get(); err != nil || on != "0" {
-		return err
-	}
-	if err := keepRouterAdvertisements(); err != nil {
-		return err
-	}
-	return forwarding.Set("1")
-}
-
-// keepRouterAdvertisements raises accept_ra from 1 to 2 on the links that heed
-// routers now. At 1, forwarding would drop their advertised default routes.
-func keepRouterAdvertisements() error {
-	links, err := os.ReadDir(string(platform.NetSysctl("ipv6", "conf")))
-	if err != nil {
-		return err
-	}
-	for _, link := range links {
-		name := link.Name()
-		if name == "all" || name == "default" || strings.HasPrefix(name, nat.LinkPrefix) {
-			continue
-		}
-		accept := linkSysctl("ipv6", name, "accept_ra")
-		accepts, _ := accept.Get()
-		forwards, _ := linkSysctl("ipv6", name, "forwarding").Get()
-		if accepts == "1" && forwards == "0" {
-			if err := accept.Set("2"); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
 		}
 	}
 	return nil
