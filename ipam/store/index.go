@@ -25,7 +25,7 @@ type Tx struct {
 // withIndex opens the index for one transaction. bbolt meets a damaged file
 // with a panic or, if it was cut short, a memory fault; both become errDamaged.
 func withIndex(path string, write bool, work func(*Tx) error) (err error) {
-	if info, err := os.Stat(path); !write && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
+	if info, err := os.Stat(path); !write && err == nil && info.Size() == 0 {
 		return errUnseeded
 	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
@@ -82,6 +82,9 @@ func discardIndex(path string) error {
 
 // openError blames the file for every failure that is not the system's.
 func openError(path string, err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return errUnseeded
+	}
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return fmt.Errorf("%s: %w", path, platform.ErrBusy)
 	}

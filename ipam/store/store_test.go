@@ -75,6 +75,12 @@ func TestDamagedIndexIsRebuilt(t *testing.T) {
 	}
 }
 
+func TestReaderRebuildsAMissingIndex(t *testing.T) {
+	if got := holder(t, newStore(t, leaseOf("live", "10.0.0.1")), "10.0.0.1"); got != "live" {
+		t.Errorf("the holder is %q", got)
+	}
+}
+
 func TestNewerFormatIsRefusedAndKept(t *testing.T) {
 	s := newStore(t)
 	setMeta(t, s, "version", "2")
