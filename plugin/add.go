@@ -30,6 +30,7 @@ func (c *call) add(ctx context.Context) error {
 		return err
 	}
 
+	c.node.LookAhead(ctx)
 	inFlight, err := c.node.Lock(ctx, c.endpoint.Key)
 	if err != nil {
 		return err

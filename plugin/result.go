@@ -56,5 +56,13 @@ func (c *call) print(result *current.Result, e network.Endpoint) error {
 	if err != nil {
 		return err
 	}
+	if latest, ok := converted.(*current.Result); ok {
+		// The library leaves out an empty dns by encoding, decoding and encoding again.
+		type plain current.Result
+		return json.NewEncoder(c.stdout).Encode(struct {
+			*plain
+			DNS types.DNS `json:"dns,omitzero"`
+		}{(*plain)(latest), latest.DNS})
+	}
 	return converted.PrintTo(c.stdout)
 }

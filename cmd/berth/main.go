@@ -1,3 +1,6 @@
+// A process of a few milliseconds has no need to watch its CPU limit for changes.
+//go:debug updatemaxprocs=0
+
 // Berth is the CNI plugin.
 package main
 
@@ -6,7 +9,7 @@ import (
 	"fmt"
 	"os"
 
-	_ "github.com/berth-cni/berth/internal/prefault"
+	_ "github.com/berth-cni/berth/internal/headstart"
 	"github.com/berth-cni/berth/plugin"
 )
 

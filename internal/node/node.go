@@ -30,6 +30,8 @@ type Node struct {
 	Driver network.Driver
 	Host   network.Host
 	log    *zap.Logger
+	// ready tells, once, whether LookAhead found the host ready.
+	ready chan bool
 }
 
 // Open returns the node as the plugin sees it for one network.

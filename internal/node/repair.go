@@ -15,6 +15,9 @@ import (
 // Prepare makes the host ready for an endpoint. On the first ADD, and the first
 // after a flush of the ruleset, that restores the rules of every live container.
 func (n *Node) Prepare(ctx context.Context) error {
+	if n.ready != nil && <-n.ready {
+		return nil
+	}
 	err := n.Host.Ready(ctx)
 	if !errors.Is(err, network.ErrNeedsRestore) {
 		return err

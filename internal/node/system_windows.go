@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"net/netip"
 	"slices"
 
@@ -19,6 +20,9 @@ func system(config *conflist.Config) (network.Driver, network.Host) {
 	})
 	return driver, driver
 }
+
+// LookAhead does nothing on Windows, where an ADD's time is spent inside HNS.
+func (*Node) LookAhead(context.Context) {}
 
 // poolSubnets returns the subnet and gateway of every address that the pools
 // can give. Other backends have no pools, and show a subnet only in a lease.

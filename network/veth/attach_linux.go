@@ -32,12 +32,13 @@ type wiring struct {
 	host              side
 	box               *sandbox
 	hostLink, boxLink netlink.Link
+	ipv6Conf          ipv6Conf
 	announcer         func(neighbour.Entry) // nil: send announcements here
 }
 
 // Attach implements network.Driver.
-func (Driver) Attach(ctx context.Context, e network.Endpoint) (network.Endpoint, error) {
-	w := &wiring{Endpoint: withGateways(e)}
+func (d Driver) Attach(ctx context.Context, e network.Endpoint) (network.Endpoint, error) {
+	w := &wiring{Endpoint: withGateways(e), ipv6Conf: d.ipv6Conf}
 	var err error
 	if w.host, err = openHost(); err != nil {
 		return e, err
@@ -92,11 +93,11 @@ func (w *wiring) refuseTaken(context.Context) error {
 func (s side) refuseTaken(addr netip.Addr, key string) error {
 	r := s.lookup(addr, 0)
 	switch {
-	case r.link == nil:
+	case r.index == 0:
 		return nil
 	case r.local:
 		return &network.InUseError{Addr: addr, By: "the node itself"}
-	case r.connected() && s.defaultRoute(addr.Is4(), r.link.Attrs().Index).gateway == addr:
+	case r.connected() && s.defaultRoute(addr.Is4(), r.index).gateway == addr:
 		return &network.InUseError{Addr: addr, By: "the node's gateway"}
 	case !r.dst.IsSingleIP():
 		return nil

@@ -30,7 +30,9 @@ func (w *wiring) prepareContainer(context.Context) error {
 	var err error
 	if w.has(netip.Addr.Is6) {
 		// Nobody else is on the link, so detecting duplicates would only cost time.
-		err = w.box.inside(func() error { return setIPv6(name, "accept_dad", "0", "accept_ra", "0", "disable_ipv6", "0") })
+		err = w.box.inside(func() error {
+			return ipv6Conf{}.set(name, "accept_dad", "0", "accept_ra", "0", "disable_ipv6", "0")
+		})
 	}
 	if err == nil {
 		w.boxLink, err = w.box.LinkByName(name)

@@ -26,6 +26,16 @@ type Driver struct {
 	// Announce, if set, is told of each proxy entry that Restore puts back, for a
 	// caller that paces announcements. Restore then sends none itself.
 	Announce func(neighbour.Entry)
+
+	ipv6Conf ipv6Conf
+}
+
+// Preloaded returns a driver that has begun, on another core, the part of an
+// Attach that grows with the host's namespaces. It keeps a folder open, so it
+// suits a process that attaches an endpoint and exits.
+func (d Driver) Preloaded() Driver {
+	d.ipv6Conf = preloadIPv6Conf()
+	return d
 }
 
 // A side is a netlink connection to one namespace.

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
-	"os"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -14,34 +12,7 @@ import (
 
 	"github.com/berth-cni/berth/conflist"
 	"github.com/berth-cni/berth/network"
-	"github.com/berth-cni/berth/platform"
 )
-
-func linkSysctl(family, link, name string) platform.Sysctl {
-	return platform.NetSysctl(family, "conf", link, name)
-}
-
-// setIPv6 writes a link's IPv6 settings, as name and value in turn. A link has
-// none if the kernel lacks IPv6 or its MTU is too small; if it needs IPv6,
-// adding the address says so.
-func setIPv6(link string, settings ...string) error {
-	// Finding a folder under /proc/sys/net takes longer with each namespace on
-	// the host, so it is found once.
-	folder, err := os.OpenRoot(string(platform.NetSysctl("ipv6", "conf", link)))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	for setting := range slices.Chunk(settings, 2) {
-		if err := folder.WriteFile(setting[0], []byte(setting[1]), 0o644); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 // prepareHost configures the host's end and brings it up.
 func (w *wiring) prepareHost(context.Context) error {
@@ -54,7 +25,7 @@ func (w *wiring) prepareHost(context.Context) error {
 	if w.has(netip.Addr.Is6) {
 		settings = []string{"accept_ra", "0", "accept_dad", "0", "addr_gen_mode", "1", "disable_ipv6", "0"}
 	}
-	err := setIPv6(w.HostName, settings...)
+	err := w.ipv6Conf.set(w.HostName, settings...)
 	if w.publishesOnLoopback() {
 		err = errors.Join(err, linkSysctl("ipv4", w.HostName, "route_localnet").Set("1"))
 	}
@@ -126,5 +97,5 @@ func (w *wiring) claimAddresses(context.Context) error {
 // routesBy reports whether the host sends addr to link by a route of its own.
 func (s side) routesBy(addr netip.Addr, link netlink.Link) bool {
 	r := s.lookup(addr, 0)
-	return r.dst.IsSingleIP() && !r.local && r.link.Attrs().Index == link.Attrs().Index
+	return r.dst.IsSingleIP() && !r.local && r.index == link.Attrs().Index
 }

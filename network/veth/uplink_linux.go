@@ -14,6 +14,9 @@ import (
 
 // A route is the kernel's answer to one lookup. It is zero if there is none.
 type route struct {
+	// index is that of the link by which the route leaves.
+	index int
+	// link is set for a route to a single address, where it tells whose that is.
 	link    netlink.Link
 	dst     netip.Prefix
 	gateway netip.Addr
@@ -43,12 +46,14 @@ func (s side) lookupOnce(addr netip.Addr, via int) (_ route, stale bool) {
 	if len(entry.MultiPath) > 0 {
 		entry.LinkIndex, entry.Gw = entry.MultiPath[0].LinkIndex, entry.MultiPath[0].Gw
 	}
-	r := route{local: entry.Type == unix.RTN_LOCAL || entry.Type == unix.RTN_BROADCAST || entry.Type == unix.RTN_ANYCAST}
-	if r.link, err = s.LinkByIndex(entry.LinkIndex); err != nil {
-		return route{}, true
-	}
+	r := route{index: entry.LinkIndex, local: entry.Type == unix.RTN_LOCAL || entry.Type == unix.RTN_BROADCAST || entry.Type == unix.RTN_ANYCAST}
 	if entry.Dst != nil {
 		r.dst, _ = netipx.FromStdIPNet(entry.Dst)
+	}
+	if r.dst.IsSingleIP() {
+		if r.link, err = s.LinkByIndex(r.index); err != nil {
+			return route{}, true
+		}
 	}
 	r.gateway, _ = netipx.FromStdIP(entry.Gw)
 	r.source, _ = netipx.FromStdIP(entry.Src)
@@ -57,7 +62,7 @@ func (s side) lookupOnce(addr netip.Addr, via int) (_ route, stale bool) {
 
 // connected reports whether the route is that of a link's own subnet.
 func (r route) connected() bool {
-	return r.link != nil && !r.local && !r.gateway.IsValid() && r.dst.Bits() > 0 && !r.dst.IsSingleIP()
+	return r.index != 0 && !r.local && !r.gateway.IsValid() && r.dst.Bits() > 0 && !r.dst.IsSingleIP()
 }
 
 // subnetOf finds the connected subnet that holds addr. If addr is the node's or
@@ -103,12 +108,13 @@ func (Driver) Uplink(master string, addr netip.Addr) (network.Uplink, error) {
 		via = link.Attrs().Index
 	}
 	subnet := host.subnetOf(addr, via)
-	if link = cmp.Or(link, subnet.link); link != nil {
-		via = link.Attrs().Index
-	}
+	via = cmp.Or(via, subnet.index)
 	way := host.defaultRoute(addr.Is4(), via)
-	if link = cmp.Or(link, way.link); link == nil {
-		link = host.defaultRoute(!addr.Is4(), 0).link
+	if via = cmp.Or(via, way.index); via == 0 {
+		via = host.defaultRoute(!addr.Is4(), 0).index
+	}
+	if link == nil && via != 0 {
+		link, _ = host.LinkByIndex(via)
 	}
 	if link == nil || link.Attrs().RawFlags&unix.IFF_LOOPBACK != 0 {
 		return network.Uplink{}, nil

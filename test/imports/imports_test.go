@@ -23,7 +23,7 @@ var layers = [][]string{
 	{"ipam", "network"},
 	{"internal/control", "internal/footprint", "internal/hcn", "internal/manifest", "internal/sizing"},
 	{"conflist", "agent/api"},
-	{"platform", "internal/prefault"},
+	{"platform", "internal/headstart"},
 }
 
 // heavy is what the plugin must never link: each ADD would pay to start it.
