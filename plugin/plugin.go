@@ -63,6 +63,9 @@ type call struct {
 func Run(ctx context.Context, getenv func(string) string, stdin io.Reader, stdout io.Writer) int {
 	c := &call{stdout: stdout, started: time.Now(), log: zap.NewNop()}
 	command := getenv("CNI_COMMAND")
+	if command == "ADD" {
+		go warmEncoders()
+	}
 	err := c.serve(ctx, command, getenv, stdin)
 	if err == nil {
 		return 0
