@@ -142,7 +142,7 @@ func TestRepeatsCorrectAPeerUntilDEL(t *testing.T) {
 	cmd.Env = []string{"BERTHD_ANNOUNCE_INTERVAL=10ms"}
 	h.launch(cmd)
 	mustMention(t, h.agent.Output(), "raised to its minimum")
-	h.awaitMetric("berth_announce_interval_seconds", 1)
+	h.AwaitMetric("berth_announce_interval_seconds", 1)
 	if n := h.rawSockets(); n != 0 {
 		t.Errorf("%d sockets are open with nothing to announce", n)
 	}
@@ -157,13 +157,13 @@ func TestRepeatsCorrectAPeerUntilDEL(t *testing.T) {
 		t.Errorf("repeats changed the uplink's groups from\n%s to\n%s", groups, now)
 	}
 	for _, family := range []string{"ipv4", "ipv6"} {
-		if n, err := h.metric(`berth_announcements_total{family="` + family + `",kind="container"}`); n < 1 {
+		if n, err := h.Metric(`berth_announcements_total{family="` + family + `",kind="container"}`); n < 1 {
 			t.Errorf("%s: counted %v announcements, %v", family, n, err)
 		}
 	}
 
 	h.network.MustDel(c)
-	h.awaitMetric(`berth_announced_addresses{kind="container"}`, 0)
+	h.AwaitMetric(`berth_announced_addresses{kind="container"}`, 0)
 	lab.Eventually(t, func() error {
 		if n := h.rawSockets(); n != 0 {
 			return fmt.Errorf("%d sockets are still open", n)
@@ -178,7 +178,7 @@ func TestZeroIntervalKeepsOnlyTheFirst(t *testing.T) {
 	heard := h.listen()
 	h.start("--announce-interval", "0s")
 	_, addrs := h.add()
-	h.awaitMetric(`berth_announced_addresses{kind="container"}`, 2)
+	h.AwaitMetric(`berth_announced_addresses{kind="container"}`, 2)
 	heard.awaitAtLeast(1, addrs)
 	heard.mustStayAt(1, addrs)
 }
@@ -208,7 +208,7 @@ func TestAStartAnnouncesTheLivingAndNotTheDead(t *testing.T) {
 	heard := h.listen()
 	h.start()
 	h.awaitCache(living)
-	h.awaitMetric(`berth_announced_addresses{kind="container"}`, 2)
+	h.AwaitMetric(`berth_announced_addresses{kind="container"}`, 2)
 	heard.mustStayAt(0, dead)
 }
 

@@ -47,7 +47,7 @@ func TestTheAgentIsPrivateAndStopsCleanly(t *testing.T) {
 	h := newHost(t, lanPool)
 	h.start()
 	c, addrs := h.add()
-	if _, err := h.get("/healthz"); err != nil {
+	if _, err := h.AskAgent("/healthz"); err != nil {
 		t.Error(err)
 	}
 	if _, err := h.lan.Gateway.Dial("tcp", netip.AddrPortFrom(lab.LANAddrs(2)[0], 9724), lab.Patience); err == nil {
@@ -77,7 +77,7 @@ func TestFromAnotherNamespaceTheAgentCollectsNothing(t *testing.T) {
 	stranger.configure(strings.Replace(lanPool, `"mode"`, fmt.Sprintf(`"dataDir": %q, "mode"`, h.DataDir), 1))
 	stranger.Start(exec.Command(lab.Bin("berthd"), "--conflist", h.conflist))
 	lab.Eventually(t, func() error {
-		if body, err := stranger.get("/readyz"); !strings.Contains(body, "another network namespace") {
+		if body, err := stranger.AskAgent("/readyz"); !strings.Contains(body, "another network namespace") {
 			return fmt.Errorf("readiness: %q, %w", body, err)
 		}
 		return nil
@@ -90,8 +90,8 @@ func TestThePluginsCountsReachTheMetrics(t *testing.T) {
 	h := newHost(t, `"ipam": {"pools": [{"name": "a \"b\"", "addresses": ["10.88.0.1-10.88.0.17"]}]}`)
 	const pool = `pool="a \"b\""`
 	h.start()
-	h.awaitMetric(`berth_pool_available_addresses{family="ipv4",network="pods",`+pool+`}`, 17)
-	h.awaitMetric(`berth_allocations_total{`+pool+`,scope="static"}`, 0)
+	h.AwaitMetric(`berth_pool_available_addresses{family="ipv4",network="pods",`+pool+`}`, 17)
+	h.AwaitMetric(`berth_allocations_total{`+pool+`,scope="static"}`, 0)
 	h.agent.Stop(syscall.SIGTERM)
 
 	first, _ := h.add()
@@ -115,7 +115,7 @@ func TestThePluginsCountsReachTheMetrics(t *testing.T) {
 		`berth_cni_duration_seconds_bucket{verb="DEL",le="+Inf"}`:                   1,
 		`berth_announce_interval_seconds`:                                           120,
 	} {
-		if got, err := h.metric(series); err != nil || got != want {
+		if got, err := h.Metric(series); err != nil || got != want {
 			t.Errorf("%s is %v, want %v; %v", series, got, want, err)
 		}
 	}
@@ -128,11 +128,11 @@ func TestAnIdleAgentWritesNothing(t *testing.T) {
 	snapshot := func() string {
 		index, err := os.Stat(filepath.Join(h.DataDir, "leases.db"))
 		h.must(err)
-		passes, err := h.metric(`berth_repair_passes_total{result="ok"}`)
+		passes, err := h.Metric(`berth_repair_passes_total{result="ok"}`)
 		h.must(err)
 		return fmt.Sprint(index.ModTime(), passes, h.agent.Output(), h.MustRun(lab.Need(t, "nft"), "--handle", "list", "ruleset"))
 	}
-	h.awaitMetric(`berth_repair_passes_total{result="ok"}`, 1)
+	h.AwaitMetric(`berth_repair_passes_total{result="ok"}`, 1)
 	before := snapshot()
 	time.Sleep(severalIntervals)
 	if after := snapshot(); after != before {

@@ -1,16 +1,11 @@
 package agent
 
 import (
-	"context"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -72,7 +67,7 @@ func (h *host) launch(cmd *exec.Cmd) {
 			h.t.Fatal("the agent has exited")
 		default:
 		}
-		_, err := h.get("/readyz")
+		_, err := h.AskAgent("/readyz")
 		return err
 	})
 }
@@ -82,52 +77,6 @@ func (h *host) add() (*lab.Container, []netip.Addr) {
 	h.t.Helper()
 	c := lab.NewContainer(h.t)
 	return c, h.network.MustAdd(c).Addrs()
-}
-
-// get calls the agent's default HTTP address in the node's namespace.
-func (h *host) get(path string) (string, error) {
-	client := http.Client{Timeout: lab.Patience, Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
-			return h.Dial("tcp", netip.MustParseAddrPort(address), lab.Patience)
-		},
-	}}
-	response, err := client.Get("http://127.0.0.1:9724" + path)
-	if err != nil {
-		return "", err
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s: %s", response.Status, body)
-	}
-	return string(body), err
-}
-
-// metric returns one series, named as the exposition names it.
-func (h *host) metric(series string) (float64, error) {
-	body, err := h.get("/metrics")
-	if err != nil {
-		return 0, err
-	}
-	for line := range strings.Lines(body) {
-		if value, found := strings.CutPrefix(line, series+" "); found {
-			return strconv.ParseFloat(strings.TrimSpace(value), 64)
-		}
-	}
-	return 0, fmt.Errorf("there is no series %s", series)
-}
-
-// awaitMetric is for a value at which the series comes to rest.
-func (h *host) awaitMetric(series string, want float64) {
-	h.t.Helper()
-	lab.Eventually(h.t, func() error {
-		got, err := h.metric(series)
-		if err == nil && got != want {
-			err = fmt.Errorf("%s is %v, want %v", series, got, want)
-		}
-		return err
-	})
 }
 
 func (h *host) awaitClean() {

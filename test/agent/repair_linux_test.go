@@ -41,7 +41,7 @@ func TestProxyEntriesComeBack(t *testing.T) {
 			h := newHost(t, lanPool)
 			h.start()
 			c, addrs := h.add()
-			h.awaitMetric(`berth_announced_addresses{kind="container"}`, 2)
+			h.AwaitMetric(`berth_announced_addresses{kind="container"}`, 2)
 			h.misleadGateway(addrs)
 			harm(h, addrs)
 			h.awaitCache(addrs)
@@ -101,8 +101,8 @@ func TestADeadContainerIsCollectedAndALiveOneSpared(t *testing.T) {
 	living, addrs := h.add()
 	dead, _ := h.add()
 	dead.Destroy()
-	h.awaitMetric("berth_reclaimed_leases_total", 1)
-	h.awaitMetric(`berth_announced_addresses{kind="container"}`, 2)
+	h.AwaitMetric("berth_reclaimed_leases_total", 1)
+	h.AwaitMetric(`berth_announced_addresses{kind="container"}`, 2)
 	h.lan.Gateway.MustReach(addrs...)
 	h.network.MustDel(dead, living)
 	h.MustBeClean()
@@ -143,7 +143,7 @@ func TestRepairsDoNotDisturbCallsInFlight(t *testing.T) {
 	h.awaitSound(resident)
 	h.network.MustDel(resident)
 	h.awaitClean()
-	if n, err := h.metric("berth_reclaimed_leases_total"); n != 0 || err != nil {
+	if n, err := h.Metric("berth_reclaimed_leases_total"); n != 0 || err != nil {
 		t.Errorf("%v leases were reclaimed, though each had its DEL; %v", n, err)
 	}
 	if log := h.agent.Output(); strings.Contains(log, `"level":"warn"`) {

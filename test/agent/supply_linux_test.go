@@ -124,8 +124,8 @@ func TestContainersComeAndGoWhileTheAgentIsDead(t *testing.T) {
 
 	s.launch(s.command("scripted"))
 	s.await("the count", func(got state) bool { return len(got.Held) == 1 && got.Held[0].Used == 2 && got.Held[0].Free == 0 })
-	s.awaitMetric(`berth_pool_allocated_addresses{family="ipv4",network="pods",pool="pods"}`, 2)
-	s.awaitMetric(`berth_allocation_errors_total{pool="pods",scope="dynamic"}`, 1)
+	s.AwaitMetric(`berth_pool_allocated_addresses{family="ipv4",network="pods",pool="pods"}`, 2)
+	s.AwaitMetric(`berth_allocation_errors_total{pool="pods",scope="dynamic"}`, 1)
 }
 
 func TestAnADDWaitsForTheSource(t *testing.T) {

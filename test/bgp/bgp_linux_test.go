@@ -68,10 +68,13 @@ func TestReasonsForBeingDown(t *testing.T) {
 		resource("BGPPeer", "six", toRouter6), resource("BGPPeer", "closed", toRouter6+", peerPort: 1179"))
 	h.start()
 	h.await(h.peers, "the password is wrong", "expects AS 64512", "connection refused")
+	h.AwaitMetric(`berth_bgp_session_up{peer="four"}`, 0)
 
 	h.write("bgp.yaml", everything, resource("BGPPeer", "four", toRouter4+", password: right"),
 		resource("BGPPeer", "six", "myASN: 64999, peerASN: 1, peerAddress: '2001:db8:a::1'"))
 	h.router.AwaitRoute(pool4, hostAddrs[0])
+	h.AwaitMetric(`berth_bgp_session_up{peer="four"}`, 1)
+	h.AwaitMetric(`berth_bgp_advertised_prefixes{peer="four"}`, 1)
 	h.await(h.peers, "bad peer as")
 	h.router.Command("disable four")
 	h.await(h.agent.Output, "administrative shutdown")

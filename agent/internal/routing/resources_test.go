@@ -7,11 +7,13 @@ import (
 	"testing/synctest"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-cni/berth/agent/api/v1alpha1"
 	"github.com/berth-cni/berth/internal/bgpconf"
+	"github.com/berth-cni/berth/network/bgp/peering"
 )
 
 // oneBlock is a cluster with a peer, no Secret, and a block claimed from the pool "old".
@@ -86,6 +88,31 @@ func TestMissingSecretIsAskedForLessAndLess(t *testing.T) {
 		}
 		if api.gets < 15 || api.gets > 25 {
 			t.Errorf("%d requests in ten minutes", api.gets)
+		}
+	})
+}
+
+// oneSecret is an API server with a single password.
+type oneSecret struct {
+	client.Reader
+	password string
+}
+
+func (s *oneSecret) Get(_ context.Context, _ client.ObjectKey, object client.Object, _ ...client.GetOption) error {
+	object.(*corev1.Secret).Data = map[string][]byte{bgpconf.PasswordKey: []byte(s.password)}
+	return nil
+}
+
+func TestRotatedSecretIsReadAtTheNextResync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := &oneSecret{password: "old"}
+		s := secrets{api: api, known: map[string]secret{}}
+		for _, want := range []peering.Password{"old", "old", "new"} {
+			if got, err := s.get(t.Context(), "key"); got != want || err != nil {
+				t.Errorf("got %q, %v, want %q", string(got), err, string(want))
+			}
+			api.password = "new"
+			time.Sleep(resync/2 + time.Second)
 		}
 	})
 }

@@ -67,12 +67,16 @@ func enlist(t testing.TB, api *kube.API, node *lab.Node, addrs ...netip.Addr) *m
 	return m
 }
 
-func (m *member) start(t testing.TB) {
+// start runs the agent. A flag overrides the usual one of its name.
+func (m *member) start(t testing.TB, flags ...string) {
 	t.Helper()
 	conflist := filepath.Join(t.TempDir(), "pods.conflist")
 	must(t, os.WriteFile(conflist, []byte(suppliedConflist), 0o600))
-	agent := m.Start(exec.Command(lab.Bin("berthd"), "--conflist", conflist, "--kubeconfig", m.api.AgentKubeconfig,
-		"--node-name", m.name, "--block-return-delay=1s", "--node-grace-period=2s"))
+	usual := []string{
+		"--conflist", conflist, "--kubeconfig", m.api.AgentKubeconfig,
+		"--node-name", m.name, "--block-return-delay=1s", "--node-grace-period=2s",
+	}
+	agent := m.Start(exec.Command(lab.Bin("berthd"), append(usual, flags...)...))
 	m.agent = agent
 	// A killed leader would keep the next test waiting for its Lease.
 	t.Cleanup(func() { agent.Stop(os.Interrupt) })

@@ -23,14 +23,17 @@ func TestAPI(t *testing.T) {
 		{"validation", testValidation},
 		{"pools", testPoolLifecycle},
 		{"full", testFullPool},
+		{"nearly-full", testNearlyFullPool},
 		{"fixed", testFixedAddresses},
 		{"fence", testFence},
+		{"grace", testReturnWithinGrace},
 		{"overlay", testOverlay},
 		{"router", testAcrossRouter},
 
 		// Services and BGP.
 		{"bgp-validation", testBGPValidation},
 		{"services", testServiceAddresses},
+		{"class", testLoadBalancerClass},
 
 		// Layer 2.
 		{"announcers", testAnnouncersAlone},

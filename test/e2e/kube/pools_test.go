@@ -4,6 +4,7 @@ package kube_test
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"slices"
@@ -100,6 +101,13 @@ func testFullPool(t *testing.T, api *kube.API) {
 	}
 }
 
+func testNearlyFullPool(t *testing.T, api *kube.API) {
+	// The entries are too small for a static band.
+	api.Apply(t, poolYAML("tight", `addresses: [10.7.0.0-10.7.0.15, 10.7.1.0-10.7.1.15, 10.7.2.0-10.7.2.7], blockSize: 4, warmIPTarget: 1, minimumIPTarget: 36`))
+	join(t, api, 1)
+	api.AwaitEvent(t, "tight", "PoolNearlyFull", "36 IPv4 addresses, and 4 are left")
+}
+
 func testFixedAddresses(t *testing.T, api *kube.API) {
 	api.Apply(t, poolYAML("fixed", `addresses: [10.5.0.0/24, "fd05::/112"]`))
 	members := join(t, api, 2)
@@ -169,4 +177,35 @@ func testFence(t *testing.T, api *kube.API) {
 	lost.start(t)
 	api.AwaitEvent(t, lost.name, "AddressLost", survivor.addrs[0].String())
 	lost.refuses(t, "after-the-fence", "not let", ipsKey, survivor.addrs[0].Next().String())
+}
+
+func testReturnWithinGrace(t *testing.T, api *kube.API) {
+	api.Apply(t, poolYAML("patient", `addresses: [10.8.0.0-10.8.0.7], blockSize: 4, warmIPTarget: 1`))
+	m := join(t, api, 1)[0]
+	m.agent.Stop(os.Interrupt)
+	m.start(t, "--node-grace-period=1h")
+	survivor := m.run(t)
+	awaitOrphaned := func(want bool) (block v1alpha1.AddressBlock) {
+		t.Helper()
+		lab.Eventually(t, func() error {
+			var blocks v1alpha1.AddressBlockList
+			must(t, api.Client.List(t.Context(), &blocks))
+			if len(blocks.Items) != 1 || want != (blocks.Items[0].Status.OrphanedAt != nil) {
+				return fmt.Errorf("the blocks are %+v, want one that is orphaned: %t", blocks.Items, want)
+			}
+			block = blocks.Items[0]
+			return nil
+		})
+		return block
+	}
+
+	remove(t, api, &corev1.Node{}, m.name)
+	orphan := awaitOrphaned(true)
+	api.AddNode(t, m.name, m.addrs...)
+	if block := awaitOrphaned(false); block.UID != orphan.UID {
+		t.Errorf("%s was claimed anew", block.Spec.CIDR)
+	}
+	if got := m.run(t).addrs[0]; got == survivor.addrs[0] || !netip.MustParsePrefix(orphan.Spec.CIDR).Contains(got) {
+		t.Errorf("got %s, want an address of %s other than %s", got, orphan.Spec.CIDR, survivor.addrs[0])
+	}
 }

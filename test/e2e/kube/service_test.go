@@ -137,6 +137,27 @@ func testServiceAddresses(t *testing.T, api *kube.API) {
 	}
 }
 
+func testLoadBalancerClass(t *testing.T, api *kube.API) {
+	m := join(t, api, 1)[0]
+	m.agent.Stop(os.Interrupt)
+	m.start(t, "--load-balancer-class=example.com/ours")
+	api.Apply(t, poolYAML("classed", `use: Services, addresses: [198.18.8.0/24]`))
+	others := []*corev1.Service{
+		create(t, api, balancer(t, "classless", "")),
+		create(t, api, balancer(t, "theirs", "loadBalancerClass: example.com/other")),
+	}
+	ours := create(t, api, balancer(t, "ours", "loadBalancerClass: example.com/ours"))
+	if got := awaitAddrs(t, api, ours); !slices.Equal(got, lab.Addrs("198.18.8.16")) {
+		t.Errorf("got %v, want the first address after the static band", got)
+	}
+	for _, svc := range others {
+		must(t, api.Client.Get(t.Context(), client.ObjectKeyFromObject(svc), svc))
+		if len(svc.Status.LoadBalancer.Ingress)+len(svc.Status.Conditions) > 0 {
+			t.Errorf("%s has the status %+v", svc.Name, svc.Status)
+		}
+	}
+}
+
 func testBGPValidation(t *testing.T, api *kube.API) {
 	const peer = "BGPPeer myASN: 1, peerASN: 4294967295, peerAddress: 192.0.2.1"
 	for text, want := range map[string]string{
