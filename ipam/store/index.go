@@ -43,13 +43,15 @@ func withIndex(path string, write bool, work func(*Tx) error) (err error) {
 		// bbolt's lock matters only after the lock file was unlinked.
 		Timeout: lockWait,
 		OpenFile: func(path string, flag int, mode os.FileMode) (_ *os.File, err error) {
-			file, err = os.OpenFile(path, flag, mode)
+			// A reader's watchdog writes too.
+			file, err = os.OpenFile(path, flag|os.O_RDWR, mode)
 			return file, err
 		},
 	})
 	if err != nil {
 		return openError(path, err)
 	}
+	defer watch(file)()
 
 	tx := &Tx{}
 	// A panic inside Begin or Rollback leaves bbolt's mutexes locked. Close
@@ -66,7 +68,7 @@ func withIndex(path string, write bool, work func(*Tx) error) (err error) {
 	if err := work(tx); err != nil || !write {
 		return err
 	}
-	return tx.bolt.Commit()
+	return tx.commit()
 }
 
 // discardIndex frees the name of a damaged index. A panic inside bbolt's Open
@@ -80,7 +82,6 @@ func discardIndex(path string) error {
 	return nil
 }
 
-// openError blames the file for every failure that is not the system's.
 func openError(path string, err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return errUnseeded
@@ -88,8 +89,13 @@ func openError(path string, err error) error {
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return fmt.Errorf("%s: %w", path, platform.ErrBusy)
 	}
+	return blame("open", err)
+}
+
+// blame holds the file responsible for every failure that is not the system's.
+func blame(action string, err error) error {
 	if _, system := errors.AsType[syscall.Errno](err); system {
-		return fmt.Errorf("open the lease index: %w", err)
+		return fmt.Errorf("%s the lease index: %w", action, err)
 	}
 	return fmt.Errorf("%w: %w", errDamaged, err)
 }
@@ -97,10 +103,18 @@ func openError(path string, err error) error {
 // checkpoint commits what has been done and carries on.
 func (tx *Tx) checkpoint() error {
 	db := tx.bolt.DB()
-	if err := tx.bolt.Commit(); err != nil {
+	if err := tx.commit(); err != nil {
 		return err
 	}
 	return tx.begin(db, true)
+}
+
+// commit maps the file again if it has to grow, and may find it damaged by then.
+func (tx *Tx) commit() error {
+	if err := tx.bolt.Commit(); err != nil {
+		return blame("write", err)
+	}
+	return nil
 }
 
 // begin leaves tx.bolt nil if it fails or panics.
