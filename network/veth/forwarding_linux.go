@@ -2,15 +2,12 @@ package veth
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
-	"math"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
-
-	"github.com/vishvananda/netlink/nl"
-	"golang.org/x/sys/unix"
 
 	"github.com/berth-cni/berth/network/nat"
 	"github.com/berth-cni/berth/platform"
@@ -18,12 +15,12 @@ import (
 
 // EnableForwarding has the host forward in the families of addrs.
 func EnableForwarding(addrs []netip.Addr) error {
-	if slices.ContainsFunc(addrs, netip.Addr.Is4) && !forwards(unix.AF_INET) {
+	if slices.ContainsFunc(addrs, netip.Addr.Is4) && !ipv4Forwarding.isOn(allLinks) {
 		if err := platform.NetSysctl("ipv4", "ip_forward").Ensure("1"); err != nil {
 			return err
 		}
 	}
-	if !slices.ContainsFunc(addrs, netip.Addr.Is6) || forwards(unix.AF_INET6) {
+	if !slices.ContainsFunc(addrs, netip.Addr.Is6) || ipv6Forwarding.isOn(allLinks) {
 		return nil
 	}
 	forwarding := linkSysctl("ipv6", "all", "forwarding")
@@ -34,6 +31,27 @@ func EnableForwarding(addrs []netip.Addr) error {
 		return err
 	}
 	return forwarding.Set("1")
+}
+
+// forward has the host forward what the container sends.
+func (w *wiring) forward() error {
+	err := EnableForwarding(w.Addrs())
+	if err == nil && w.has(netip.Addr.Is4) {
+		err = forwardIPv4From(w.hostLink.Attrs().Index, w.HostName)
+	}
+	if err != nil {
+		return fmt.Errorf("turn on forwarding: %w", err)
+	}
+	return nil
+}
+
+// forwardIPv4From sets the link's own switch, which is the one that IPv4 heeds.
+// ip_forward overwrites it only at the moment when it changes.
+func forwardIPv4From(index int, name string) error {
+	if ipv4Forwarding.isOn(index) {
+		return nil
+	}
+	return linkSysctl("ipv4", name, "forwarding").Ensure("1")
 }
 
 // keepRouterAdvertisements raises accept_ra from 1 to 2 on the links that heed
@@ -58,23 +76,4 @@ func keepRouterAdvertisements() error {
 		}
 	}
 	return nil
-}
-
-// forwards reports whether forwarding is known to be on. It asks over netlink,
-// which unlike /proc/sys/net is no slower on a host with many namespaces.
-func forwards(family uint8) bool {
-	const (
-		attrLink, attrForwarding = 1, 2 // NETCONFA_IFINDEX, NETCONFA_FORWARDING
-		allLinks                 = math.MaxUint32
-		headerLength             = 4
-	)
-	request := nl.NewNetlinkRequest(unix.RTM_GETNETCONF, 0)
-	request.AddData(&nl.RtGenMsg{RtGenmsg: unix.RtGenmsg{Family: family}})
-	request.AddData(nl.NewRtAttr(attrLink, nl.Uint32Attr(allLinks)))
-	answers, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNETCONF)
-	if err != nil || len(answers) == 0 {
-		return false
-	}
-	attributes, _ := nl.ParseRouteAttrAsMap(answers[0][headerLength:])
-	return slices.ContainsFunc(attributes[attrForwarding].Value, func(b byte) bool { return b != 0 })
 }

@@ -115,7 +115,10 @@ func (s side) restore(ctx context.Context, e network.Endpoint, announcer func(ne
 	if link.Attrs().Flags&net.FlagUp == 0 || !peerAlive(link) || !slices.Equal(recorded(link).Addrs(), e.Addrs()) {
 		return false, nil
 	}
-	if err := EnableForwarding(e.Addrs()); err != nil {
+	if err := w.forward(); err != nil {
+		if link, _ := s.link(w.HostName); link == nil {
+			return false, nil
+		}
 		return true, err
 	}
 	if w.checkHostRoutes() != nil {

@@ -16,8 +16,8 @@ import (
 
 // prepareHost configures the host's end and brings it up.
 func (w *wiring) prepareHost(context.Context) error {
-	if err := EnableForwarding(w.Addrs()); err != nil {
-		return fmt.Errorf("turn on forwarding: %w", err)
+	if err := w.forward(); err != nil {
+		return err
 	}
 	// A link without IPv6 adds nothing to the routes that all links share, whose
 	// cost grows with their number.

@@ -55,6 +55,10 @@ func (w *wiring) announce(ctx context.Context) error {
 	defer announcer.Close()
 	for _, address := range w.Addresses {
 		uplink, err := w.host.uplinkOf(address)
+		if err == nil && address.Addr().Is4() {
+			// The kernel ignores the proxy entries of a link that does not forward.
+			err = forwardIPv4From(uplink.Index, uplink.Name)
+		}
 		if err == nil {
 			err = neighbour.Proxy(uplink, address.Addr())
 		}
@@ -118,7 +122,8 @@ func (s side) routedTo(addr netip.Addr) string {
 	return ""
 }
 
-// lostProxy returns an error that names the first proxy entry that is missing.
+// lostProxy returns an error that names the first proxy entry that is missing,
+// or that the kernel would ignore.
 func (w *wiring) lostProxy() error {
 	if !w.Announce {
 		return nil
@@ -130,6 +135,12 @@ func (w *wiring) lostProxy() error {
 		}
 		if exists, err := (neighbour.Entry{LinkIndex: uplink.Index, Addr: address.Addr()}).Exists(); err != nil || !exists {
 			return cmp.Or(err, fmt.Errorf("the proxy entry for %s is missing from %s; berthctl repair restores it", address.Addr(), uplink.Name))
+		}
+		if address.Addr().Is4() && !ipv4Forwarding.isOn(uplink.Index) {
+			return fmt.Errorf("forwarding is off on uplink %s, so the LAN cannot reach %s; berthctl repair turns it on", uplink.Name, address.Addr())
+		}
+		if address.Addr().Is6() && !ipv6Proxying.isOn(allLinks) {
+			return fmt.Errorf("net.ipv6.conf.all.proxy_ndp is off, so the LAN cannot reach %s; berthctl repair turns it on", address.Addr())
 		}
 	}
 	return nil

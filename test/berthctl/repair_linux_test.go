@@ -1,6 +1,8 @@
 package berthctl
 
 import (
+	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -33,6 +35,25 @@ func TestRepairAfterAFlush(t *testing.T) {
 	}
 	if err := network.Check(c); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestRepairRestoresKernelSettings(t *testing.T) {
+	t.Parallel()
+	for _, setting := range []string{
+		"net/ipv4/ip_forward", "net/ipv4/conf/LINK/forwarding", "net/ipv4/conf/" + lab.Uplink + "/forwarding",
+		"net/ipv6/conf/all/forwarding", "net/ipv6/conf/all/proxy_ndp",
+	} {
+		t.Run(setting, func(t *testing.T) {
+			t.Parallel()
+			lan := lab.NewLAN(t)
+			node := lan.Node(4)
+			const keys = `"ipam": {"mode": "nodesubnet", "pools": [{"name": "lan", "addresses": ["192.0.2.100/32", "2001:db8:a::100/128"]}]}`
+			node.Network(lab.Conflist("pods", keys)).MustAdd(lab.NewContainer(t))
+			node.SetSysctl(strings.Replace(setting, "LINK", node.HostLinks()[0].Attrs().Name, 1), "0")
+			mustSay(t, ctl(t, node, 0, "repair"), "1 live, 1 mended, 0 still broken")
+			lan.Gateway.MustReach(netip.MustParseAddr("192.0.2.100"), netip.MustParseAddr("2001:db8:a::100"))
+		})
 	}
 }
 

@@ -46,6 +46,11 @@ func (a attachment) delProxy(addr string) error {
 	})
 }
 
+func (a attachment) turnOff(setting string) error {
+	a.node.SetSysctl(setting, "0")
+	return nil
+}
+
 var breakages = []struct {
 	name  string
 	apply func(attachment) error
@@ -62,7 +67,9 @@ var breakages = []struct {
 	{"IPv6 default route", func(a attachment) error { return delRoute(a.container.Namespace, "::/0") }, []string{"route", "::/0"}},
 	{"IPv4 proxy entry", func(a attachment) error { return a.delProxy("192.0.2.100") }, []string{"proxy", "192.0.2.100"}},
 	{"IPv6 proxy entry", func(a attachment) error { return a.delProxy("2001:db8:a::100") }, []string{"proxy", "2001:db8:a::100"}},
-	{"forwarding", func(a attachment) error { a.node.SetSysctl("net/ipv4/ip_forward", "0"); return nil }, []string{"forward"}},
+	{"IPv6 proxying", func(a attachment) error { return a.turnOff("net/ipv6/conf/all/proxy_ndp") }, []string{"proxy_ndp", "2001:db8:a::100"}},
+	{"forwarding", func(a attachment) error { return a.turnOff("net/ipv4/ip_forward") }, []string{"forward"}},
+	{"uplink forwarding", func(a attachment) error { return a.turnOff("net/ipv4/conf/" + lab.Uplink + "/forwarding") }, []string{"forward", lab.Uplink}},
 	{"ruleset", func(a attachment) error { a.node.FlushRuleset(); return nil }, []string{"nftables"}},
 	{"IPv4 gateway", func(a attachment) error { return delAddrs(a.node.Namespace, a.hostLink, netlink.FAMILY_V4) }, []string{"169.254.1.1"}},
 	{"IPv6 gateway", func(a attachment) error { return delAddrs(a.node.Namespace, a.hostLink, netlink.FAMILY_V6) }, []string{"fe80::1"}},

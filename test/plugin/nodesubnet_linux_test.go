@@ -125,6 +125,26 @@ func TestPoolOutsideTheUplinksSubnetIsRefused(t *testing.T) {
 	node.MustBeClean()
 }
 
+func TestAnUplinkThatIsDownIsNotBlamedOnThePool(t *testing.T) {
+	t.Parallel()
+	node := lab.NewLAN(t).Node(10)
+	must(t, node.Netlink().LinkSetDown(node.Link(lab.Uplink)))
+	_, err := pods(node, ipam("nodesubnet", "192.0.2.100-192.0.2.200")).Add(lab.NewContainer(t))
+	wantRefusal(t, err, anyCode, "192.0.2.0/24 on "+lab.Uplink, "no route")
+	node.MustBeClean()
+}
+
+func TestAddWhereLinksDoNotFollowIPForward(t *testing.T) {
+	t.Parallel()
+	lan := lab.NewLAN(t)
+	node := lan.Node(10)
+	node.SetSysctl("net/ipv4/ip_forward", "1")
+	node.SetSysctl("net/ipv4/conf/default/forwarding", "0")
+	node.SetSysctl("net/ipv4/conf/"+lab.Uplink+"/forwarding", "0")
+	_, addrs := attach(t, pods(node, ipam("nodesubnet", "192.0.2.100/32")))
+	lan.Gateway.MustReach(addrs...)
+}
+
 func TestConflictProbeSkipsAddressesInUse(t *testing.T) {
 	t.Parallel()
 	for name, pool := range map[string]string{"IPv4": "192.0.2.100-192.0.2.102", "IPv6": "2001:db8:a::100-2001:db8:a::102"} {
