@@ -131,7 +131,7 @@ type OutsideError struct {
 }
 
 func (e *OutsideError) Error() string {
-	where := "the uplink's subnet"
+	where := "the uplink's subnet, or the node has no route to that subnet, as when the link is down"
 	if e.Uplink.Subnet.IsValid() {
 		where = fmt.Sprintf("%s, the subnet of uplink %s", e.Uplink.Subnet, e.Uplink.Name)
 	}
